@@ -1,0 +1,5 @@
+"""`python -m trusseg`."""
+
+from trusseg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,54 @@
+"""Finding and opening MONAI bundles."""
+
+import json
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser
+
+from trusseg.errors import InputError, one_line
+
+FORMAT_VERSION = 1
+SHIPPED = ("ensemble",)
+METADATA, INFERENCE, TRAIN = (Path("configs", name) for name in ("metadata.json", "inference.json", "train.json"))
+WEIGHTS = Path("models", "model.pt")
+
+
+def bundle_root(model: str | Path) -> Path:
+    """The folder of a shipped bundle, given its name as a string, or the path itself."""
+    return Path(str(files("trusseg.bundles"))) / model if model in SHIPPED else Path(model)
+
+
+def read_config(root: Path, name: Path) -> dict[str, Any]:
+    try:
+        return json.loads((root / name).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{root}: not a complete bundle ({name.as_posix()}: {one_line(error)}); "
+            f"name a folder that `trusseg train` has finished, or one of: {', '.join(SHIPPED)}"
+        ) from error
+
+
+def read_metadata(root: Path) -> dict[str, Any]:
+    """A bundle's metadata, if this version of trusseg can run the bundle."""
+    metadata = read_config(root, METADATA)
+    version = metadata.get("trusseg", {}).get("format_version")
+    if version is None:
+        raise InputError(f"{root}: this bundle was not made by trusseg; name one that `trusseg train` wrote")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{root}: this bundle has format {version}, from a later trusseg; upgrade trusseg")
+    return metadata
+
+
+def checked_structure(name: str) -> str:
+    """A structure's name that stays plain text in configs, reports and DICOM."""
+    if not re.fullmatch(r"\w[\w .()+-]{0,63}", name):
+        raise InputError(f"the structure {name!r} must be a word of up to 64 letters, digits, spaces and ._()+-")
+    return name
+
+
+def open_config(root: Path, name: Path = INFERENCE, **overrides: Any) -> ConfigParser:
+    """One of a bundle's configs. Give paths as `Path`: MONAI runs a string that starts with `$` as code."""
+    return ConfigParser({**read_config(root, name), "bundle_root": root, **overrides})

@@ -1,0 +1,16 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def add_output(parser: ArgumentParser, metavar: str, description: str, required: bool = True) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=required, metavar=metavar, help=description)
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="a PyTorch device such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def add_label(parser: ArgumentParser) -> None:
+    parser.add_argument("--label", type=int, metavar="VALUE", help="the gland's value, in labels that hold several")

@@ -1,0 +1,24 @@
+"""Where the networks run."""
+
+import torch
+
+from trusseg.errors import InputError, one_line
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device or, without a name, a GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"the device {str(name)!r} cannot be used ({one_line(error)[:120]}); try --device cpu"
+        ) from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

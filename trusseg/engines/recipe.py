@@ -1,0 +1,94 @@
+"""The settings of a training run, and the two presets."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from trusseg.errors import InputError
+
+FOLDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Everything but the data that decides the weights.
+
+    Attributes:
+        architecture: the arguments of `MultiScaleNet`.
+        steps_per_epoch: None for as many slices as the fold has. Sampling adapts after each epoch.
+        weight_decay: decoupled, as in AdamW; 0 gives plain Adam.
+        schedule: "cosine" warms up over 5% of the steps, then decays to 0.
+        cross_entropy: its weight beside the Dice loss.
+        uniform_floor: the share of draws that ignore eq. 6. 1 turns adaptive sampling off.
+        affinity_epochs: for each of the autoencoder's two stages.
+    """
+
+    preset: str
+    architecture: dict[str, Any]
+    epochs: int
+    steps_per_epoch: int | None
+    learning_rate: float
+    weight_decay: float
+    schedule: Literal["constant", "cosine"]
+    cross_entropy: float
+    uniform_floor: float
+    batch_size: int = 16
+    crop: tuple[int, int] = (128, 96)
+    affinity_epochs: int = 100
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        counts = {"epochs": self.epochs, "batch_size": self.batch_size, "affinity_epochs": self.affinity_epochs}
+        if self.steps_per_epoch is not None:
+            counts["steps_per_epoch"] = self.steps_per_epoch
+        for name, count in counts.items():
+            if count < 1:
+                raise InputError(f"{name} is {count}; it must be at least 1")
+        if self.seed < 0:
+            raise InputError(f"the seed is {self.seed}; it must not be negative")
+
+
+PRESETS = {
+    "default": Recipe(
+        preset="default",
+        architecture={
+            "widths": [4, 64, 64, 128, 256],
+            "tap_widths": [8, 16, 32, 32],
+            "decoder_widths": [64, 32, 16],
+            "batch_norm": True,
+            "slope": 0.0,
+            "resnet": True,
+        },
+        epochs=20,
+        steps_per_epoch=150,
+        learning_rate=1.5e-3,
+        weight_decay=0.05,
+        schedule="cosine",
+        cross_entropy=1.0,
+        uniform_floor=0.7,
+    ),
+    "paper": Recipe(
+        preset="paper",
+        architecture={
+            "widths": [8, 16, 32, 64, 128],
+            "tap_widths": [8, 16, 32, 64],
+            "decoder_widths": [64, 32, 16, 8],
+            "batch_norm": False,
+            "slope": 0.1,
+            "resnet": False,
+        },
+        epochs=200,
+        steps_per_epoch=None,
+        learning_rate=1e-4,
+        weight_decay=0.0,
+        schedule="constant",
+        cross_entropy=0.0,
+        uniform_floor=0.1,
+    ),
+}
+
+
+def make_recipe(preset: str = "default", **changes: Any) -> Recipe:
+    """A preset with those of `changes` that are not None."""
+    if preset not in PRESETS:
+        raise InputError(f"there is no preset {preset!r}; choose {' or '.join(PRESETS)}")
+    return replace(PRESETS[preset], **{name: value for name, value in changes.items() if value is not None})

@@ -1,0 +1,101 @@
+"""The slices that training draws from, and their split by patient."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trusseg.engines.empty_slices import erase_gland, noise_stacks, phantom_stacks
+from trusseg.engines.recipe import FOLDS
+from trusseg.engines.stacks import Preprocessing, Stack, make_stack
+from trusseg.errors import InputError, plain_input_errors
+from trusseg.io.dataset import read_dataset
+
+MIN_PATIENTS = 2
+
+
+def validation_patients(patients: Sequence[str], seed: int) -> list[set[str]]:
+    """Deal the patients, in order of their cases' names and shuffled within each round, to the five folds.
+
+    Dealing in order spreads a site or scanner that shares a name prefix over all folds.
+    With fewer than five patients, some are held out by more than one fold.
+    """
+    rng = np.random.default_rng(seed)
+    ordered = list(dict.fromkeys(patients))
+    if len(ordered) < FOLDS:
+        return [{ordered[fold % len(ordered)]} for fold in range(FOLDS)]
+    folds: list[set[str]] = [set() for _ in range(FOLDS)]
+    for first in range(0, len(ordered), FOLDS):
+        for fold, patient in zip(rng.permutation(FOLDS), ordered[first : first + FOLDS], strict=False):
+            folds[fold].add(patient)
+    return folds
+
+
+class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
+    """A labelled folder, checked and preprocessed. Slices are numbered through all cases.
+
+    Raises:
+        InputError: with one line for each bad case.
+    """
+
+    def __init__(self, data: str | Path, preprocessing: Preprocessing, label: int | None = None) -> None:
+        self.folder, self.preprocessing, self.label = Path(data), preprocessing, label
+        self.names: list[str] = []
+        self.patients: list[str] = []
+        self.stacks: list[Stack] = []
+        problems, digest = [], hashlib.sha256()
+        for case in read_dataset(self.folder, label):
+            try:
+                if isinstance(case, InputError):
+                    raise case
+                with plain_input_errors():
+                    stack = make_stack(preprocessing, case.image, case.mask.axial(case.mask.voxels))
+                if not ((stack.slices[:, 1] > 0.5) & (stack.slices[:, 0] > 0)).any():
+                    raise InputError(f"{case.image.name}: it shows no ultrasound under its label; correct or remove it")
+            except InputError as error:
+                problems.append(str(error))
+            else:
+                self.names.append(case.name)
+                self.patients.append(case.patient)
+                self.stacks.append(stack)
+                digest.update(repr((case.name, case.patient, case.image.digest(), case.mask.digest())).encode())
+        if problems:
+            raise InputError("\n".join(problems))
+        if len(set(self.patients)) < MIN_PATIENTS:
+            raise InputError(f"{data}: training needs at least {MIN_PATIENTS} patients, to hold one out; add cases")
+        self.digest = digest.hexdigest()
+        lengths = [len(stack) for stack in self.stacks]
+        self.case_of = np.repeat(np.arange(len(lengths)), lengths)
+        self.z_of = np.concatenate([np.arange(length) for length in lengths])
+        self.patient_of = np.unique(self.patients, return_inverse=True)[1][self.case_of]
+
+    def __len__(self) -> int:
+        return len(self.case_of)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        """A slice and its label, as (2, X, Y)."""
+        return self.stacks[self.case_of[index]].slices[self.z_of[index]].float()
+
+    def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
+        return self.stacks[self.case_of[index]].window(self.z_of[index], size)
+
+    def held_out_cases(self, fold: int, seed: int) -> np.ndarray:
+        """For each case, whether the fold validates on it."""
+        return np.isin(self.patients, list(validation_patients(self.patients, seed)[fold]))
+
+    @cached_property
+    def erased(self) -> list[Stack]:
+        """For each case, slices with its gland taken out."""
+        rng = np.random.default_rng(0)
+        return [erase_gland(stack, rng) for stack in self.stacks]
+
+    @cached_property
+    def phantoms(self) -> list[Stack]:
+        return phantom_stacks(self.preprocessing, 24)
+
+    @cached_property
+    def noise(self) -> list[Stack]:
+        return noise_stacks(self.preprocessing, 24, np.random.default_rng(0))

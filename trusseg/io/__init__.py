@@ -1,0 +1,8 @@
+"""Files to a geometry-carrying image and back. Axis order, RAS and millimetres are settled here."""
+
+from trusseg.io.cases import Case, find_cases
+from trusseg.io.image import Image
+from trusseg.io.nifti import write_nifti
+from trusseg.io.read import image_from_array, read_image, read_mask
+
+__all__ = ["Case", "Image", "find_cases", "image_from_array", "read_image", "read_mask", "write_nifti"]

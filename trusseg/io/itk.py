@@ -1,0 +1,64 @@
+"""NRRD and MetaImage, through SimpleITK."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from trusseg.io.image import LPS_TO_RAS, Image, check_size, to_grey
+from trusseg.io.nifti import grid_header
+
+# ITK reports 1 mm for a header that has none of these fields.
+_SPACING_FIELD = re.compile(rb"^\s*(space directions\s*:|spacings\s*:|ElementSpacing\s*=|ElementSize\s*=)", re.M | re.I)
+_UNITS_FIELD = re.compile(rb'^(?:space )?units\s*:\s*"(\w+)"', re.M | re.I)
+_MILLIMETRES = {b"m": 1000.0, b"cm": 10.0, b"um": 0.001, b"microns": 0.001}
+
+
+@contextmanager
+def _quiet_stderr() -> Iterator[None]:
+    """MetaImage's C++ reader prints lines of its own for a failure that it also raises."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def read_itk(path: Path) -> Image:
+    """Read a 2D or 3D image. ITK's LPS becomes RAS, and its (k, j, i) array (i, j, k)."""
+    with path.open("rb") as stream:
+        header = stream.read(2**16)
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO")
+    reader.SetFileName(str(path))
+    try:
+        with _quiet_stderr():
+            reader.ReadImageInformation()
+            check_size(str(path), reader.GetSize())
+            stored = reader.Execute()
+    except RuntimeError as error:
+        raise ValueError("ITK could not parse it") from error
+
+    voxels = sitk.GetArrayFromImage(stored)
+    if stored.GetNumberOfComponentsPerPixel() > 1:
+        voxels = to_grey(voxels)
+    dimension = stored.GetDimension()
+    used = min(dimension, 3)
+    steps = np.reshape(stored.GetDirection(), (dimension, dimension)) * stored.GetSpacing()
+    scale = _MILLIMETRES.get(units[1].lower(), 1.0) if (units := _UNITS_FIELD.search(header)) else 1.0
+    affine = np.eye(4)
+    affine[:used, :used] = steps[:used, :used] * scale
+    affine[:used, 3] = np.multiply(stored.GetOrigin()[:used], scale)
+    affine = LPS_TO_RAS @ affine
+    shape = stored.GetSize()[:3]
+    known = tuple(axis < used and bool(_SPACING_FIELD.search(header)) for axis in range(3))
+    return Image(str(path), voxels.T.reshape((*shape, 1)[:3]), affine, known, grid_header(shape, affine))

@@ -1,0 +1,97 @@
+"""NIfTI, through nibabel, which unlike ITK accepts a sheared affine."""
+
+import gzip
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from trusseg.errors import InputError
+from trusseg.io.atomic import replacing
+from trusseg.io.image import LPS_TO_RAS, Image, check_size, to_grey
+
+# What reading a truncated or foreign file raises.
+DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, HeaderDataError, ImageFileError, WrapStructError)
+
+_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+
+def grid_header(shape: tuple[int, ...], affine: np.ndarray) -> nib.Nifti1Header:
+    """A header for a grid whose affine goes from voxel indices to RAS millimetres."""
+    header = nib.Nifti1Header()
+    header.set_data_shape(shape)
+    header.set_qform(affine, code="scanner")
+    header.set_sform(affine, code="scanner")
+    header.set_xyzt_units("mm")
+    return header
+
+
+def read_nifti(path: Path) -> Image:
+    """Read NIfTI-1 or NIfTI-2. A file with no directions is taken as pictures are: rows downwards, that is LPS."""
+    with nib.openers.ImageOpener(path) as stream:
+        kind = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Header
+        stream.seek(0)
+        # Unchecked, because nibabel's check would replace a missing pixel size with 1 mm.
+        header = kind.from_fileobj(stream, check=False)
+        if header["magic"] != kind.single_magic:
+            raise ValueError("it has no NIfTI header")
+        check_size(str(path), header.get_data_shape())
+        voxels = np.asarray(nib.arrayproxy.ArrayProxy(stream, header, mmap=False))
+        stream.read(1)  # Reaching the end makes gzip verify its checksum.
+    if voxels.dtype.names:
+        voxels = to_grey(structured_to_unstructured(voxels))
+
+    grid = nib.Nifti1Header()
+    grid.set_data_shape(voxels.shape[:3])
+    for field in _GEOMETRY_FIELDS:
+        grid[field] = header[field]
+    grid["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
+    steps = np.nan_to_num(np.abs(grid["pixdim"][1:4]), posinf=0)
+    grid["pixdim"][1:4] = np.where(steps > 0, steps, 1)
+
+    if grid["sform_code"] > 0:
+        affine = grid.get_sform()
+        steps = nib.affines.voxel_sizes(affine)
+        if steps[2] == 0:  # As some programs write a 2D image.
+            normal = np.cross(affine[:3, 0], affine[:3, 1])
+            affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+    elif grid["qform_code"] > 0:
+        affine = grid.get_qform()
+    else:
+        affine = LPS_TO_RAS @ np.diag([*grid["pixdim"][1:4], 1])
+    affine[:3] *= _MILLIMETRES.get(grid.get_xyzt_units()[0], 1.0)
+    return Image(str(path), voxels.reshape((*voxels.shape, 1)[:3]), affine, tuple(map(bool, steps > 0)), grid)
+
+
+def _stamp(voxels: np.ndarray) -> bytes:
+    return b"trusseg crc32 %08x" % zlib.crc32(np.ascontiguousarray(voxels.T).data)
+
+
+def refuse_to_replace_edits(path: Path) -> None:
+    """A file that does not hold the voxels that `write_nifti` put there is somebody's work."""
+    if not path.exists():
+        return
+    with suppress(*DAMAGE):
+        nifti = nib.Nifti1Image.from_filename(path)
+        if nifti.header["descrip"] == _stamp(np.asarray(nifti.dataobj)):
+            return
+    raise InputError(f"{path}: it was edited, or not written by trusseg, so it is kept; move it or choose another -o")
+
+
+def write_nifti(path: Path, voxels: np.ndarray, grid: nib.Nifti1Header) -> None:
+    """Write a `.nii.gz` file on `grid`, whole or not at all, with a checksum of its voxels in the description."""
+    voxels = np.asfortranarray(voxels.reshape(grid.get_data_shape()))
+    nifti = nib.Nifti1Image(voxels, None, grid, dtype=voxels.dtype)
+    nifti.header["descrip"] = _stamp(voxels)
+    with replacing(path) as partial:
+        partial.write_bytes(gzip.compress(nifti.to_bytes(), compresslevel=1, mtime=0))

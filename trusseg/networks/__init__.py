@@ -1,0 +1,6 @@
+"""The networks. Bundle configs name the classes exported here."""
+
+from trusseg.networks.ensemble import AxialInferer, Ensemble, load_weights
+from trusseg.networks.multiscale import MultiScaleNet
+
+__all__ = ["AxialInferer", "Ensemble", "MultiScaleNet", "load_weights"]

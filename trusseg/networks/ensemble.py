@@ -1,0 +1,61 @@
+"""The members as one module with one weights file, and how it is run over a volume."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.inferers import Inferer
+from torch import nn
+
+from trusseg.errors import InputError, one_line
+from trusseg.networks.multiscale import MultiScaleNet
+
+
+class Ensemble(nn.Module):
+    """Maps slices (N, 1, X, Y) to each member's probabilities (N, members, X, Y).
+
+    `architecture` holds the arguments of `MultiScaleNet`.
+    """
+
+    def __init__(self, *, members: int, **architecture: Any) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(MultiScaleNet(**architecture) for _ in range(members))
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return torch.cat([member(image) for member in self.members], dim=1).sigmoid()
+
+
+def load_weights(network: nn.Module, path: str | Path) -> nn.Module:
+    """Load a file of tensors, never of code, that must match the network key for key."""
+    try:
+        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True), strict=True)
+    except (OSError, EOFError, RuntimeError, TypeError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"{path}: these weights are missing, damaged or not this network's ({one_line(error)[:160]}); "
+            "copy the bundle again"
+        ) from error
+    return network.eval()
+
+
+class AxialInferer(Inferer):
+    """Runs a 2D network over the slices of (B, 1, X, Y, Z) volumes, in batches of about `batch_pixels`.
+
+    The result, (B, channels, X, Y, Z), is on the CPU. A pixel gets 0 if its slice is black all over.
+    """
+
+    def __init__(self, *, batch_pixels: int = 2**17) -> None:
+        super().__init__()
+        self.batch_pixels = batch_pixels
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+        volumes, _, width, height, depth = inputs.shape
+        slices = inputs.as_subclass(torch.Tensor).movedim(4, 1).flatten(0, 1)
+        count = max(1, self.batch_pixels * (16 if slices.is_cuda else 1) // (width * height))
+        with torch.no_grad():
+            outputs = [
+                (network(batch, *args, **kwargs) * (batch.amax(dim=(1, 2, 3), keepdim=True) > 0)).cpu()
+                for batch in slices.split(count)
+            ]
+        return torch.cat(outputs).unflatten(0, (volumes, depth)).movedim(1, 4)

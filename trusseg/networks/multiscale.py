@@ -1,0 +1,148 @@
+"""The multi-scale CNN of Karimi et al. 2019, section 2.2.2."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from trusseg.networks.resnet import RESNET_WIDTHS, ResNetStage, resnet_stages
+
+INPUT_KERNELS = (3, 5, 7, 9, 11)
+LEVELS = len(INPUT_KERNELS)
+
+Unit = Callable[..., nn.Module]
+
+
+def _unit(*conv_args: int, batch_norm: bool, slope: float) -> nn.Module:
+    """A convolution (inputs, outputs, kernel, stride, padding), its batch norm if any, and the activation."""
+    conv = nn.Conv2d(*conv_args, bias=not batch_norm)  # type: ignore[misc, arg-type]
+    nn.init.kaiming_normal_(conv.weight, a=slope)
+    return nn.Sequential(
+        conv,
+        nn.BatchNorm2d(conv.out_channels) if batch_norm else nn.Identity(),
+        nn.LeakyReLU(slope, inplace=True) if slope else nn.ReLU(inplace=True),
+    )
+
+
+def _input_tap(level: int, width: int, unit: Unit) -> nn.Module:
+    """Features straight from the image. Pools first where the stride would skip pixels."""
+    kernel, stride = INPUT_KERNELS[level], 2**level
+    if stride > kernel:
+        return nn.Sequential(nn.AvgPool2d(2), unit(1, width, kernel, stride // 2, kernel // 2))
+    return unit(1, width, kernel, stride, kernel // 2)
+
+
+class ResidualBlock(nn.Module):
+    """Two 3x3 convolutions added to their input."""
+
+    def __init__(self, width: int, unit: Unit) -> None:
+        super().__init__()
+        self.body = nn.Sequential(unit(width, width, 3, 1, 1), unit(width, width, 3, 1, 1))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features + self.body(features)
+
+
+class EncoderLevel(nn.Module):
+    """Joins features of the image with those of every finer level, then applies residual blocks.
+
+    With a ResNet `stage`, the joined features are added to the stage's own, and its blocks are the residual blocks.
+    """
+
+    def __init__(
+        self, finer_widths: Sequence[int], width: int, tap_width: int, unit: Unit, stage: ResNetStage | None
+    ) -> None:
+        super().__init__()
+        level = len(finer_widths)
+        self.input_tap = _input_tap(level, tap_width, unit)
+        self.forwarded = unit(sum(finer_widths), tap_width, 2, 2)
+        self.join = nn.Conv2d(2 * tap_width, width, 1, bias=False)
+        self.descend = stage.descend if stage else None
+        self.blocks = stage.blocks if stage else ResidualBlock(width, unit)
+        if stage:  # Start as the pretrained network alone.
+            nn.init.zeros_(self.join.weight)
+
+    def forward(self, image: torch.Tensor, finer: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+        """`finer` holds all finer levels at twice this resolution; `previous` feeds the ResNet stage."""
+        features = self.join(torch.cat([self.input_tap(image), self.forwarded(finer)], dim=1))
+        if self.descend is not None:
+            features = features + self.descend(previous)
+        return self.blocks(features)
+
+
+class DecoderLevel(nn.Module):
+    """Doubles the resolution by transposed convolution and joins the encoder's features."""
+
+    def __init__(self, coarse_width: int, skip_width: int, width: int, unit: Unit) -> None:
+        super().__init__()
+        self.up = nn.ConvTranspose2d(coarse_width, width, 2, 2, bias=False)
+        self.skip = nn.Conv2d(skip_width, width, 1, bias=False)
+        self.mix = unit(width, width, 3, 1, 1)
+
+    def forward(self, coarse: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
+        return self.mix(self.up(coarse) + self.skip(skip))
+
+
+class MultiScaleNet(nn.Module):
+    """Maps slices (N, 1, X, Y) to logits of the same shape. X and Y are multiples of 16.
+
+    Args:
+        widths: channels of the five levels, at strides 1, 2, 4, 8 and 16.
+        tap_widths: for the four coarser levels, the channels taken from the image, and again from the finer levels.
+        decoder_widths: channels from stride 8 towards stride 1. With fewer than four, the logits are interpolated
+            the rest of the way.
+        batch_norm: normalise after each convolution.
+        slope: of the leaky ReLU; 0 gives a plain ReLU.
+        resnet: run the four coarser levels through the stem and first three stages of ResNet-18.
+    """
+
+    def __init__(
+        self,
+        *,
+        widths: Sequence[int],
+        tap_widths: Sequence[int],
+        decoder_widths: Sequence[int],
+        batch_norm: bool,
+        slope: float,
+        resnet: bool,
+    ) -> None:
+        super().__init__()
+        if len(widths) != LEVELS or len(tap_widths) != LEVELS - 1 or not 0 < len(decoder_widths) < LEVELS:
+            raise ValueError("give five widths, four tap_widths and one to four decoder_widths")
+        if resnet and tuple(widths[1:]) != RESNET_WIDTHS:
+            raise ValueError(f"with resnet=True the last four widths must be {RESNET_WIDTHS}")
+        unit = partial(_unit, batch_norm=batch_norm, slope=slope)
+        stages: Sequence[ResNetStage | None] = resnet_stages() if resnet else [None] * (LEVELS - 1)
+        self.resnet = resnet
+        # Beside ResNet, which has no full-resolution stage, this level stays a bare convolution to keep it cheap.
+        self.finest = (
+            _input_tap(0, widths[0], partial(unit, batch_norm=False))
+            if resnet
+            else nn.Sequential(_input_tap(0, widths[0], unit), ResidualBlock(widths[0], unit))
+        )
+        self.encoder = nn.ModuleList(
+            EncoderLevel(widths[:level], widths[level], tap_widths[level - 1], unit, stages[level - 1])
+            for level in range(1, LEVELS)
+        )
+        self.decoder = nn.ModuleList(
+            DecoderLevel(coarse, skip, width, unit)
+            for (coarse, width), skip in zip(pairwise([widths[-1], *decoder_widths]), widths[-2::-1], strict=False)
+        )
+        self.head = nn.Conv2d(decoder_widths[-1], 1, 1)
+        self.output_stride = 2 ** (LEVELS - 1 - len(decoder_widths))
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        finer = self.finest(image)
+        levels = [finer]
+        for index, level in enumerate(self.encoder):
+            if index:
+                finer = torch.cat([F.avg_pool2d(finer, 2), levels[-1]], dim=1)
+            levels.append(level(image, finer, levels[-1] if index else image))
+        features = levels.pop()
+        for level in self.decoder:
+            features = level(features, levels.pop())
+        logits = self.head(features).float()
+        return F.interpolate(logits, scale_factor=float(self.output_stride), mode="bilinear")

@@ -1,0 +1,48 @@
+"""Segmentation from Python."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trusseg.bundle import bundle_root, open_config, read_metadata
+from trusseg.devices import choose_device
+from trusseg.errors import plain_input_errors
+from trusseg.io import image_from_array, read_image
+from trusseg.pipeline import Pipeline
+from trusseg.segmentation import Segmentation
+
+
+class Segmenter:
+    """A model, loaded once and called for each scan.
+
+    Args:
+        model: "ensemble", or the folder of a bundle. A bundle's config is code: load only those that you trust.
+        device: a PyTorch device; by default a GPU if there is one.
+    """
+
+    def __init__(self, model: str | Path = "ensemble", *, device: str | torch.device | None = None) -> None:
+        root = bundle_root(model)
+        read_metadata(root)  # Refuses a foreign or later bundle before its config runs.
+        with plain_input_errors():
+            self.pipeline: Pipeline = open_config(root, device=choose_device(device)).get_parsed_content("pipeline")
+
+    def __call__(
+        self, image: str | Path | np.ndarray, spacing: Sequence[float] | None = None, *, orientation: str | None = None
+    ) -> Segmentation:
+        """Segment a file, or an array indexed (x, y) or (x, y, z) as nibabel gives it.
+
+        Args:
+            spacing: millimetres along each of the three axes, or along the two in the axial plane.
+                An array needs it. For a file it replaces the header's.
+            orientation: where the axes point. An array is "LPS" by default: x to the patient's left, y to the back,
+                z to the head. A picture indexed (row, column) is "PL", and a stack of them "SPL".
+
+        Raises:
+            InputError: naming the input, the cause and the fix.
+        """
+        if isinstance(image, str | os.PathLike):
+            return self.pipeline(read_image(image, spacing, orientation))
+        return self.pipeline(image_from_array(np.asarray(image), spacing, orientation))

@@ -1,0 +1,21 @@
+"""MONAI transforms for ultrasound. Bundle configs name the classes exported here."""
+
+from trusseg.transforms.augmentation import RandUltrasoundBatchd
+from trusseg.transforms.fan import CropToFand, NormalizeFand
+from trusseg.transforms.fusion import FuseMembersd, KeepLargestGlandd, SmoothAcrossSlicesd
+from trusseg.transforms.loading import LoadAxiald
+from trusseg.transforms.probe import TurnProbeBackd
+from trusseg.transforms.resampling import ResampleInPlaned, RestoreGridd
+
+__all__ = [
+    "CropToFand",
+    "FuseMembersd",
+    "KeepLargestGlandd",
+    "LoadAxiald",
+    "NormalizeFand",
+    "RandUltrasoundBatchd",
+    "ResampleInPlaned",
+    "RestoreGridd",
+    "SmoothAcrossSlicesd",
+    "TurnProbeBackd",
+]

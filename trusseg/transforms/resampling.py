@@ -1,0 +1,80 @@
+"""To the working grid and back, in the axial plane only: slices are never interpolated."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from nibabel import orientations
+
+from trusseg.io import Image
+from trusseg.transforms.base import SOFT, SOURCE, Data, VolumeTransform, spacing_of
+
+_CHUNK_PIXELS = 2**21
+
+
+def _tent_weights(source_size: int, target_size: int, step: float, start: float) -> torch.Tensor:
+    """The (target, source) matrix that samples at `start + step * index`; zero where that is outside the source.
+
+    The tent is as wide as the coarser of the two pixels: linear interpolation upwards, a low-pass filter downwards.
+    """
+    positions = start + step * np.arange(target_size)[:, None]
+    width = max(abs(step), 1)
+    weights = np.clip(1 - np.abs(positions - np.arange(source_size)) / width, 0, None)
+    inside = np.abs(positions - (source_size - 1) / 2) <= source_size / 2 + 1e-6
+    return torch.from_numpy(inside * weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)).float()
+
+
+def _resampled_chunks(
+    volume: MetaTensor, affine: np.ndarray, size: Sequence[int]
+) -> Iterator[tuple[slice, torch.Tensor]]:
+    """A few slices at a time, as (slices, Y, X), so that no fine grid is ever held whole as floats."""
+    to_source = np.linalg.inv(volume.affine.numpy()) @ affine
+    along_x, along_y = (
+        _tent_weights(volume.shape[axis + 1], size[axis], to_source[axis, axis], to_source[axis, 3]) for axis in (0, 1)
+    )
+    slices = volume.as_tensor()[0].cpu().permute(2, 1, 0)
+    count = max(1, _CHUNK_PIXELS // max(slices[0].numel(), size[0] * size[1]))
+    for first in range(0, len(slices), count):
+        chunk = slice(first, first + count)
+        yield chunk, along_y @ slices[chunk].float().contiguous() @ along_x.T
+
+
+def resample_in_plane(volume: MetaTensor, affine: np.ndarray, size: Sequence[int]) -> MetaTensor:
+    """Resample a one-channel volume to a grid of `size` (X, Y) that differs from its own by scale, shift and flips."""
+    slices = torch.cat([chunk for _, chunk in _resampled_chunks(volume, affine, size)])
+    return MetaTensor(slices.permute(2, 1, 0)[None], affine=torch.as_tensor(affine))
+
+
+class ResampleInPlaned(VolumeTransform):
+    """Resamples each slice to square pixels of `spacing_mm`, with anti-aliasing, keeping its centre."""
+
+    def __init__(self, keys: KeysCollection, *, spacing_mm: float) -> None:
+        super().__init__(keys)
+        if spacing_mm <= 0:
+            raise ValueError("spacing_mm must be positive")
+        self.spacing_mm = spacing_mm
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        steps = np.round(self.spacing_mm / spacing_of(volume)[:2], 5)  # Headers hold float32.
+        old_size = np.array(volume.shape[1:3])
+        size = np.maximum(np.round(old_size / steps), 1).astype(int)
+        to_source = np.diag([*steps, 1, 1])
+        to_source[:2, 3] = (old_size - 1 - steps * (size - 1)) / 2
+        return resample_in_plane(volume, volume.affine.numpy() @ to_source, size.tolist())
+
+
+class RestoreGridd(VolumeTransform):
+    """The way back: interpolates a probability map to the input's own grid and axis order, and thresholds last."""
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        source: Image = data[SOURCE]
+        data[SOFT] = volume
+        shape = source.axial(source.voxels).shape
+        slices = torch.empty(shape[::-1], dtype=torch.uint8)
+        for chunk, probability in _resampled_chunks(volume, source.axial_affine, shape[:2]):
+            slices[chunk] = probability > 0.5
+        to_stored = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), source.to_lps)
+        mask = np.array(orientations.apply_orientation(slices.numpy().T, to_stored), order="F")
+        return MetaTensor(torch.from_numpy(mask)[None], affine=torch.as_tensor(source.affine))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from ignite.engine import Engine
-
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -37,7 +36,7 @@ def subsample(case_of: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     row_of: list[int] = []
     for length in lengths:
         count = min(length, most)
-        rows = len(chosen) + np.arange(length) * count // length
+        rows = len(chosen) + (2 * np.arange(length) + 1) * count // (2 * length)
         chosen.extend(len(row_of) + (2 * np.arange(count) + 1) * length // (2 * count))
         row_of.extend(rows)
     return np.array(chosen), np.array(row_of)

@@ -45,11 +45,15 @@ def read_nifti(path: Path) -> Image:
         header = kind.from_fileobj(stream, check=False)
         if header["magic"] != kind.single_magic:
             raise ValueError("it has no NIfTI header")
-        check_size(str(path), header.get_data_shape())
+        shape = header.get_data_shape()
+        has_channels = len(shape) == 5 and shape[4] <= 4  # As ITK writes colour.
+        check_size(str(path), shape[:4] if has_channels else shape)
         voxels = np.asarray(nib.arrayproxy.ArrayProxy(stream, header, mmap=False))
         stream.read(1)  # Reaching the end makes gzip verify its checksum.
     if voxels.dtype.names:
         voxels = to_grey(structured_to_unstructured(voxels))
+    elif has_channels:
+        voxels = to_grey(voxels)
 
     grid = nib.Nifti1Header()
     grid.set_data_shape(voxels.shape[:3])

@@ -1,0 +1,103 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+
+from trusseg import Segmenter
+from trusseg.bundle import bundle_root
+from trusseg.cli import main
+
+QUICK = ["--preset", "paper", "--epochs", "3", "--steps-per-epoch", "2", "--batch-size", "2", "--device", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory, write_dataset):
+    return write_dataset(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory, data):
+    root = tmp_path_factory.mktemp("trained") / "$bundle"
+    assert main(["train", str(data), "-o", str(root), *QUICK]) == 0
+    return root
+
+
+def same_weights(first, second):
+    a, b = (torch.load(root / "models" / "model.pt", weights_only=True) for root in (first, second))
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def test_the_bundle_is_complete_and_predicts(bundle, phantom):
+    scores, curves = (
+        list(csv.DictReader((bundle / "docs" / name).read_text().splitlines()))
+        for name in ("out_of_fold.csv", "learning_curves.csv")
+    )
+    assert [(row["case"], row["fold"]) for row in scores] == [("case0", "0"), ("case1", "1"), ("case2", "2")]
+    assert len(curves) == 15 and all(np.isfinite(float(row["slice_hausdorff_mm"])) for row in curves)
+    assert "3 cases of 3 patients" in (bundle / "docs" / "README.md").read_text()
+    assert not (bundle / "checkpoints").exists()
+    assert Segmenter(bundle)(phantom.image.voxels, phantom.image.spacing_mm).mask.shape == phantom.mask.shape
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, data, bundle):
+    command = [sys.executable, "-m", "trusseg", "train", data, "-o", tmp_path, *QUICK]
+    with subprocess.Popen(command) as process:
+        while not (tmp_path / "checkpoints" / "fold_1.pt").exists() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    resumed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "fold 1: resuming" in resumed.stderr and "fold 0, epoch" not in resumed.stderr
+    assert same_weights(tmp_path, bundle)
+
+
+def test_the_bundle_command_trains_the_same_weights_around_a_fold_trained_apart(tmp_path, cli, data, bundle):
+    assert cli("train", data, "-o", tmp_path, *QUICK, "--fold", 3)[0] == 0
+    assert "differs in seed" in cli("train", data, "-o", tmp_path, *QUICK, "--seed", 1)[2]
+    assert not (tmp_path / "configs").exists()
+    root = bundle_root("ensemble")
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", root / "configs" / "train.json"]
+    command += ["--bundle_root", root, "--dataset_dir", data, "--output_dir", tmp_path]
+    subprocess.run(command + [word.replace("s-per-e", "s_per_e").replace("h-s", "h_s") for word in QUICK], check=True)
+    assert same_weights(tmp_path, bundle)
+
+
+def test_the_default_preset_learns(tmp_path, cli, data):
+    options = ["--epochs", 2, "--steps-per-epoch", 30, "--batch-size", 4, "--encoder-weights", "none", "--fold", 0]
+    assert cli("train", data, "-o", tmp_path, *options)[0] == 0
+    first, last = torch.load(tmp_path / "checkpoints" / "fold_0.pt", weights_only=True)["curve"]
+    assert last["loss"] < 0.9 * first["loss"] and last["dice"] > 40
+
+
+def test_nothing_is_overwritten(tmp_path, cli, data, bundle):
+    before = (bundle / "configs" / "metadata.json").read_text()
+    assert cli("train", data, "-o", bundle, *QUICK)[0] == 0
+    assert "differs in epochs" in cli("train", data, "-o", bundle, *QUICK, "--epochs", 4)[2]
+    assert "neither empty nor a training run" in cli("train", data, "-o", data, *QUICK)[2]
+    assert (bundle / "configs" / "metadata.json").read_text() == before
+    assert json.loads(before)["trusseg"]["training"]["learning_rate"] == 1e-4
+
+
+def test_every_bad_case_is_named_before_training(tmp_path, cli, write_dataset, save):
+    data = write_dataset(tmp_path / "data", 6)
+    (data / "labels" / "case0.nii.gz").unlink()
+    save(data / "labels" / "case1.nii.gz", np.ones((125, 100, 8), bool), (0.7, 0.8, 10))
+    save(data / "labels" / "case2.nii.gz", np.arange(100_000, dtype=np.int32).reshape(125, 100, 8) % 3, (0.8, 0.8, 10))
+    (data / "images" / "case3.nii.gz").write_text("no image")
+    save(data / "labels" / "case4.nii.gz", np.zeros((125, 100, 8), bool), (0.8, 0.8, 10))
+    status, _, err = cli("train", data, "-o", tmp_path / "bundle")
+    causes = ["has no label", "another grid", "several label values", "not an image", "it is empty"]
+    for index, (line, cause) in enumerate(zip(err.splitlines(), causes, strict=True)):
+        assert f"case{index}" in line and cause in line
+    assert status == 1 and not (tmp_path / "bundle").exists()
+
+
+def test_nifti_training_does_not_import_simpleitk(data):
+    code = "import sys; sys.modules['SimpleITK'] = None\nfrom trusseg.bundle import *\n"
+    code += "config = open_config(bundle_root('ensemble'), TRAIN, dataset_dir=Path(sys.argv[1]))\n"
+    code += "print(len(config.get_parsed_content('train#trainer').dataset))"
+    assert subprocess.check_output([sys.executable, "-c", code, data], text=True).strip() == "24"

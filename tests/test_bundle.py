@@ -1,0 +1,80 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow, verify_net_in_out
+
+from trusseg import InputError, Segmenter
+from trusseg.bundle import INFERENCE, METADATA, TRAIN, WEIGHTS, bundle_root, open_config, read_config
+from trusseg.engines.recipe import PRESETS
+
+ROOT = bundle_root("ensemble")
+
+
+def run(*command, **options):
+    subprocess.run([str(word) for word in command], check=True, **options)
+
+
+def bundle_command(root, scan, output):
+    config = ["--config_file", root / INFERENCE, "--bundle_root", root]
+    return ["-m", "monai.bundle", "run", *config, "--dataset_dir", scan.parent, "--output_dir", output]
+
+
+def test_weights_are_small_float16_tensors_of_the_default_preset():
+    weights = torch.load(ROOT / WEIGHTS, weights_only=True)
+    assert (ROOT / WEIGHTS).stat().st_size <= 32e6
+    assert {value.dtype for value in weights.values()} == {torch.float16, torch.int64}
+    assert PRESETS["default"].architecture.items() <= read_config(ROOT, INFERENCE)["network_def"].items()
+
+
+def test_monai_verifies_the_network():
+    verify_net_in_out("network_def", str(ROOT / METADATA), str(ROOT / INFERENCE), "cpu", n=4, bundle_root=str(ROOT))
+
+
+@pytest.mark.parametrize(("kind", "config"), [("infer", INFERENCE), ("train", TRAIN)])
+def test_monai_finds_every_property(kind, config):
+    workflow = ConfigWorkflow(str(ROOT / config), str(ROOT / METADATA), workflow_type=kind, bundle_root=str(ROOT))
+    workflow.initialize()
+    assert workflow.check_properties() == []
+
+
+def test_bundle_command_parts_and_python_give_the_same_voxels(tmp_path, cli, scan, segmenter):
+    run(sys.executable, *bundle_command(ROOT, scan, tmp_path / "bundle"))
+    cli("predict", scan, "-o", tmp_path / "command")
+    expected = segmenter(scan).mask
+    assert expected.any()
+    for way in ("bundle", "command"):
+        assert np.array_equal(nib.load(tmp_path / way / "scan" / "mask.nii.gz").dataobj, expected)
+
+    part = open_config(ROOT).get_parsed_content
+    network = part("network_def").eval()
+    network.load_state_dict(torch.load(ROOT / WEIGHTS, weights_only=True))
+    data = part("preprocessing")({"image": str(scan)})
+    data["pred"] = part("inferer")(data["image"][None], network)[0]
+    assert np.array_equal(part("postprocessing")(data)["pred"][0], expected)
+
+
+def test_a_wheel_built_from_a_git_url_gives_the_same_voxels(tmp_path, repository, scan, segmenter):
+    if not (repository / ".git").exists():
+        pytest.skip("not a git checkout")
+    pip, site = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "site"
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, f"git+{repository.as_uri()}")
+    run(*pip, "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
+    outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}}
+    code = "import sys, trusseg.bundle as b, trusseg.cli as c\n"
+    code += "assert 'site' in b.bundle_root('ensemble').parts; sys.exit(c.main())"
+    run(sys.executable, "-c", code, "predict", scan, "-o", "out", **outside)
+    assert np.array_equal(nib.load(tmp_path / "out" / "scan" / "mask.nii.gz").dataobj, segmenter(scan).mask)
+
+
+def test_a_later_format_is_refused(tmp_path):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    (tmp_path / METADATA).write_text(json.dumps({"trusseg": {"format_version": 99}}))
+    with pytest.raises(InputError, match="upgrade trusseg"):
+        Segmenter(tmp_path)

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from trusseg.phantom import make_phantom
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_sweep_runs_past_both_ends_of_a_plausible_gland(seed):
+    image, mask = make_phantom(seed, spacing_mm=(1, 1, 2.5))
+    assert not mask[..., :2].any() and not mask[..., -2:].any()
+    assert 15 < image.volume_ml(mask) < 55
+    assert image.voxels.any(axis=(0, 1)).all() and not image.voxels[:5, -5:].any()
+
+
+def test_the_bladder_is_dark_beyond_the_base(phantom):
+    middle = phantom.image.voxels[90:110, 40:60]
+    assert middle[..., -2].mean() < 0.2 * middle[..., 1].mean()
+
+
+def test_the_anatomy_depends_on_the_seed_alone():
+    coarse, fine = make_phantom(1, spacing_mm=(1, 1, 2)), make_phantom(1, spacing_mm=(0.5, 0.5, 2), needles=8)
+    assert coarse.image.volume_ml(coarse.mask) == pytest.approx(fine.image.volume_ml(fine.mask), rel=0.01)
+    assert np.array_equal(coarse.image.voxels, make_phantom(1, spacing_mm=(1, 1, 2)).image.voxels)
+
+
+def test_needles_are_bright_spots_in_the_gland():
+    plain, needled = (make_phantom(1, spacing_mm=(0.5, 0.5, 10), needles=count) for count in (0, 10))
+    assert (needled.image.voxels[needled.mask] > 200).sum() > 5 * (plain.image.voxels[plain.mask] > 200).sum()

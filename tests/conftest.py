@@ -1,8 +1,12 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -79,3 +83,55 @@ def write_dataset(save):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def write_series():
+    """Writes (column, row, slice) voxels with pydicom alone, one file a slice, and returns the paths in that order.
+
+    `affine` goes to LPS. The names have no extension and are shuffled. An attribute given as None is left out.
+    """
+
+    def write(folder, voxels, affine=None, series="1.2.3.4", **attributes):
+        affine = np.diag([0.5, 0.6, 4, 1]) if affine is None else affine
+        spacing = np.linalg.norm(affine[:3, :3], axis=0)
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = [folder / f"IM{series[-1]}{n}" for n in np.random.default_rng(0).permutation(voxels.shape[2])]
+        for index, path in enumerate(paths):
+            values = {
+                "SpecificCharacterSet": "ISO_IR 100",
+                "SOPClassUID": pydicom.uid.MRImageStorage,
+                "SOPInstanceUID": f"{series}.{index + 1}",
+                "Modality": "MR",
+                "PatientName": "Müller^Jürgen",
+                "PatientID": "ID4711",
+                "PatientBirthDate": "19470311",
+                "StudyDate": "20190521",
+                "StudyInstanceUID": "1.2.3",
+                "SeriesInstanceUID": series,
+                "FrameOfReferenceUID": "1.2.3.99",
+                "ImagePositionPatient": [f"{value:.5f}" for value in (affine @ [0, 0, index, 1])[:3]],
+                "ImageOrientationPatient": [f"{value:.8f}" for value in (affine[:3, :2] / spacing[:2]).T.ravel()],
+                "PixelSpacing": [f"{spacing[1]:.7f}", f"{spacing[0]:.7f}"],
+                **attributes,
+            }
+            dataset = pydicom.Dataset()
+            dataset.set_pixel_data(np.ascontiguousarray(voxels[..., index].T), "MONOCHROME2", 8 * voxels.itemsize)
+            dataset.update({key: value for key, value in values.items() if value is not None})
+            dataset.save_as(path, enforce_file_format=True)
+        return paths
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Runs another project's program, which CI must have."""
+
+    def run(name, *arguments):
+        if not (program := shutil.which(name, path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, errors="replace")
+        return done.stdout + done.stderr
+
+    return run

@@ -61,7 +61,7 @@ def test_several_label_values_need_a_choice(cli, save, tmp_path, gland):
     prediction, label = save(tmp_path / "p.nii", gland), save(tmp_path / "l.nii", values)
     assert "several label values (1, 2); choose one with --label" in cli("evaluate", prediction, label)[2]
     assert scores(cli, prediction, label, "--label", 2)[1]["summary"]["dice"] == 100
-    assert "no voxel has the value 5" in cli("evaluate", prediction, label, "--label", 5)[2]
+    assert "no voxel has the label 5" in cli("evaluate", prediction, label, "--label", 5)[2]
 
 
 def test_a_2d_mask_has_distances_in_its_plane_and_no_volume(cli, save, tmp_path, gland):

@@ -1,24 +1,60 @@
 """Predicting many cases into one folder, for `trusseg predict` and for the bundle's own `run`."""
 
+import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from trusseg.errors import InputError, one_line
-from trusseg.io import Case, read_image
-from trusseg.io.cases import MASK_FILE, SUMMARY_FILE
+from trusseg.io import Case, Image, read_image
+from trusseg.io.cases import SUMMARY_FILE, require_files
+from trusseg.io.formats import has_detached_data
 from trusseg.io.tables import write_table
-from trusseg.outputs import write_case
+from trusseg.margins import MarginSpec, parse_margins
+from trusseg.outputs import check_replaceable, digest_files, our_files, parse_formats, read_result, write_case
 from trusseg.pipeline import Pipeline
+from trusseg.segmentation import Segmentation
+from trusseg.version import __version__
 
-SUMMARY_COLUMNS = ("case", "status", "volume_ml", "needs_review", "flagged_slices", "review_reasons", "error", "input")
+SUMMARY_COLUMNS = (
+    *("case", "status", "volume_ml", "target_volume_ml", "needs_review", "flagged_slices", "review_reasons"),
+    *("error", "input"),
+)
+Row = dict[str, Any]
+
+
+class _Job(NamedTuple):
+    image: Image
+    fingerprint: str
+
+
+def _row_of(result: dict[str, Any], status: str) -> Row:
+    return {
+        "status": "incomplete" if result["omissions"] else status,
+        **{column: result[column] for column in ("volume_ml", "target_volume_ml", "needs_review")},
+        "flagged_slices": sum(entry["needs_review"] for entry in result["slices"]),
+        "review_reasons": " ".join(result["review_reasons"]),
+        "error": " ".join(result["omissions"]),
+    }
+
+
+def _failure(case: Case, error: Exception) -> Row:
+    return {
+        "status": "failed",
+        "error": str(error) if isinstance(error, InputError) else f"{case.path}: {one_line(error)}",
+    }
 
 
 class BatchPredictor:
-    """Writes a folder for each case, and `summary.csv`. A bad case gets a message and a row, and stops no other."""
+    """Writes a folder for each case, and `summary.csv`. A bad case gets a message and a row, and stops no other.
+
+    One case is read and one written while another is segmented. A case is skipped if its files are all there, and
+    its input, the model and the options are as they were.
+    """
 
     def __init__(
         self,
@@ -28,46 +64,73 @@ class BatchPredictor:
         output_dir: str | Path,
         spacing: Sequence[float] | None = None,
         orientation: str | None = None,
+        region: int | None = None,
+        margin: MarginSpec | None = None,
+        formats: str | Iterable[str] | None = None,
     ) -> None:
         self.pipeline, self.dataset, self.output_dir = pipeline, dataset, Path(output_dir)
-        self.spacing, self.orientation = spacing, orientation
-        self._inputs = {case.path.resolve() for case in dataset}
+        self.reading = None if spacing is None else tuple(map(float, spacing)), orientation, region
+        self.margins = None if margin is None else parse_margins(margin)
+        self.formats = None if formats is None else parse_formats(formats)
+        self._inputs = {path.resolve() for case in dataset for path in (*case.files, *case.structures)}
+        model = digest_files(sorted((pipeline.bundle_root / "models").glob("*.*")))
+        options = self.reading, self.margins, None if self.formats is None else sorted(self.formats)
+        self._settings = repr((__version__, model, pipeline.settings(), options))
 
-    def _predict(self, case: Case) -> dict[str, Any]:
-        folder = self.output_dir / case.name
-        if (folder / MASK_FILE).resolve() in self._inputs:
-            raise InputError(f"{case.path}: its mask would replace the input {folder / MASK_FILE}; choose another -o")
-        result = self.pipeline(read_image(case.path, self.spacing, self.orientation))
-        write_case(folder, result)
-        return {
-            "status": "ok",
-            "volume_ml": result.volume_ml,
-            "needs_review": result.needs_review,
-            "flagged_slices": sum(entry["needs_review"] for entry in result.slices),
-            "review_reasons": " ".join(result.review_reasons),
-        }
-
-    def _row(self, case: Case) -> dict[str, Any]:
+    def _load(self, case: Case) -> _Job | Row:
+        """The image to segment, or the row of a case that needs no segmenting."""
         try:
-            outcome = self._predict(case)
+            require_files(case)
+            folder = self.output_dir / case.name
+            present = our_files(folder)
+            if inputs := [path for path in present.values() if path.resolve() in self._inputs]:
+                raise InputError(f"{case.path}: its results would replace the input {inputs[0]}; choose another -o")
+            image = read_image(case, *self.reading) if has_detached_data(case.files[0]) else None
+            content = digest_files(case.files) + (image.digest() if image else "")
+            fingerprint, finished = hashlib.sha256((self._settings + content).encode()).hexdigest(), read_result(folder)
+            if finished.get("fingerprint") == fingerprint and finished["files"].keys() <= present.keys():
+                return _row_of(finished, "skipped")
+            check_replaceable(folder)
+            return _Job(image or read_image(case, *self.reading), fingerprint)
         except Exception as error:
-            message = str(error) if isinstance(error, InputError) else f"{case.path}: {one_line(error)}"
-            tqdm.write(f"error: {message}", file=sys.stderr)
-            outcome = {"status": "failed", "error": message}
+            return _failure(case, error)
+
+    def _segment(self, case: Case, job: _Job | Row) -> tuple[Segmentation, str] | Row:
+        try:
+            return (self.pipeline(job.image, self.margins), job.fingerprint) if isinstance(job, _Job) else job
+        except Exception as error:
+            return _failure(case, error)
+
+    def _write(self, case: Case, outcome: tuple[Segmentation, str] | Row) -> Row:
+        try:
+            if isinstance(outcome, tuple):
+                outcome = _row_of(write_case(self.output_dir / case.name, outcome[0], self.formats, outcome[1]), "ok")
+        except Exception as error:
+            outcome = _failure(case, error)
         return {"case": case.name, "input": str(case.path), **outcome}
 
-    def predict(self) -> list[dict[str, Any]]:
-        """Returns the rows of `summary.csv`."""
+    def predict(self) -> list[Row]:
+        """Returns the rows of `summary.csv`. Those with an "error" were not written in full."""
         self.output_dir.mkdir(parents=True, exist_ok=True)
-        rows = []
+        cases, rows = list(self.dataset), []
+        writing: Future[None] | None = None
         try:
-            for case in tqdm(self.dataset, unit="case", disable=None, leave=False):
-                rows.append(self._row(case))
+            with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+                loading = [reader.submit(self._load, case) for case in cases[:1]]
+                for index, case in enumerate(tqdm(cases, unit="case", disable=None, leave=False)):
+                    loading += [reader.submit(self._load, case) for case in cases[index + 1 : index + 2]]
+                    outcome = self._segment(case, loading.pop(0).result())
+                    if writing:
+                        writing.result()
+                    writing = writer.submit(lambda *arguments: rows.append(self._write(*arguments)), case, outcome)
         finally:
+            for row in rows:
+                if row["error"]:
+                    print(f"error: {row['error']}", file=sys.stderr)
             write_table(self.output_dir / SUMMARY_FILE, SUMMARY_COLUMNS, rows)
         return rows
 
     def run(self) -> None:
-        """For `python -m monai.bundle run`: the same, exiting with status 1 if a case failed."""
-        if any(row["status"] == "failed" for row in self.predict()):
+        """For `python -m monai.bundle run`: the same, exiting with status 1 unless every case was written."""
+        if any(row["error"] for row in self.predict()):
             raise SystemExit(1)

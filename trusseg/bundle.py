@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from trusseg.errors import InputError, one_line
 FORMAT_VERSION = 1
 SHIPPED = ("ensemble",)
 METADATA, INFERENCE, TRAIN = (Path("configs", name) for name in ("metadata.json", "inference.json", "train.json"))
-WEIGHTS = Path("models", "model.pt")
+WEIGHTS, SHAPES = Path("models", "model.pt"), Path("models", "shapes.npz")
 
 
 def bundle_root(model: str | Path) -> Path:
@@ -49,6 +50,16 @@ def checked_structure(name: str) -> str:
     return name
 
 
+@dataclass(frozen=True)
+class Verbatim:
+    """A user's text as a config override. MONAI would run a string that starts with `$`, and follow `@` and `%`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def open_config(root: Path, name: Path = INFERENCE, **overrides: Any) -> ConfigParser:
-    """One of a bundle's configs. Give paths as `Path`: MONAI runs a string that starts with `$` as code."""
+    """One of a bundle's configs. Give paths as `Path`, and other text from users as `Verbatim`."""
     return ConfigParser({**read_config(root, name), "bundle_root": root, **overrides})

@@ -1,15 +1,19 @@
 """Scoring masks against reference labels. `docs/evaluation.md` states the definitions. Dice is in per cent."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trusseg.errors import InputError
-from trusseg.io import Image, read_mask
-from trusseg.io.cases import MASK_FILE, by_case, case_name, image_files
-from trusseg.io.read import FORMATS, check_same_grid
+from trusseg.io import Image
+from trusseg.io.cases import MASK_FILE
+from trusseg.io.dataset import FIRST_CHANNEL
+from trusseg.io.formats import is_segmentation, kind_of
+from trusseg.io.grids import check_same_grid
+from trusseg.io.labels import LabelSource, find_labels, require_labels
+from trusseg.io.naming import Label
 from trusseg.metrics import REGIONS, dice, gland_regions, surface_distances
 
 FORMAT_VERSION = 1
@@ -34,7 +38,7 @@ def score_case(name: str, prediction: np.ndarray, reference: Image, failure: str
     in_millimetres = all(reference.known_steps[axis] for axis in reference.plane_axes)
     stored_index = reference.stored_slices
     slices = []
-    for z, region in enumerate(gland_regions(truth.any(axis=(0, 1)))):
+    for z, region in enumerate(gland_regions(truth.max(axis=(0, 1)))):
         pair = prediction[..., z], truth[..., z]
         if pair[0].any() or pair[1].any():
             distance = surface_distances(*pair, spacing_mm[:2]).hausdorff_mm if in_millimetres else None
@@ -90,49 +94,40 @@ def summarise(scores: Sequence[CaseScore]) -> dict[str, Any]:
     }
 
 
-def _masks_in(path: Path) -> list[Path]:
-    """One mask, a folder of masks, `predict`'s output, or a data set's labels."""
-    if not path.exists():
-        raise InputError(f"{path}: there is no such file or folder; check the path")
-    if not path.is_dir():
-        return [path]
-    if (path / MASK_FILE).exists():
-        return [path / MASK_FILE]
-    return sorted(path.glob(f"[!.]*/{MASK_FILE}")) or image_files(
-        path / "labels" if (path / "labels").is_dir() else path
-    )
+def _score_source(reference: LabelSource, predicted: LabelSource | None, label: Label) -> CaseScore:
+    """`label` is about the reference; it applies to a prediction only if that has several structures too."""
+    name, failure, prediction = reference.name, None, None
+    needs_grid = kind_of(reference.files[0]) == "dicom" and reference.series is None
+    truth = None if needs_grid or is_segmentation(reference.files[0]) else reference.read(label)
+    try:
+        if predicted is None:
+            raise InputError(f"{name}: its prediction is missing; run `trusseg predict` on it")
+        prediction = predicted.read(label, truth, if_several=True)
+        if truth is not None:
+            check_same_grid(prediction, truth)
+    except InputError as error:
+        failure, prediction = str(error), None
+    if needs_grid and prediction is None:
+        return CaseScore({**dict.fromkeys(CASE_COLUMNS), "case": name, "dice": 0.0, "failure": failure}, [])
+    truth = truth or reference.read(label, prediction)
+    mask = prediction.axial(prediction.voxels) if prediction else np.zeros_like(truth.axial(truth.voxels))
+    return score_case(name, mask, truth, failure)
 
 
-def _only(paths: Sequence[Path]) -> Path:
-    if len(paths) > 1:
-        raise InputError(f"{paths[0]}: {paths[1].name} has the same case name; keep one of them")
-    return paths[0]
-
-
-def _read_prediction(path: Path, reference: Image, label: int | None) -> np.ndarray:
-    """`label` is about the references; it applies to a prediction only if that has several values too."""
-    mask = read_mask(path, label, if_several=True)
-    check_same_grid(mask, reference)
-    return mask.axial(mask.voxels)
-
-
-def evaluate(predictions: Path, labels: Path, label: int | None = None) -> Iterator[CaseScore]:
+def evaluate(predictions: Path, labels: Path, label: Label = None) -> list[CaseScore]:
     """Score every label's case. A prediction that is missing, unreadable or on another grid is a failure."""
-    predicted, references = by_case(_masks_in(predictions)), by_case(_masks_in(labels))
-    if not references:
-        raise InputError(f"{labels}: this folder holds no {FORMATS} file; name the folder that the labels are in")
-    if predictions.is_file() and labels.is_file():
-        predicted = {key: [predictions] for key in references}
-    any_gland = False
-    for key, paths in references.items():
-        name, reference = case_name(paths[0]), read_mask(_only(paths), label)
-        any_gland = any_gland or bool(reference.voxels.any())
-        try:
-            if key not in predicted:
-                raise InputError(f"{name}: its prediction is missing from {predictions}; run `trusseg predict` on it")
-            score = score_case(name, _read_prediction(_only(predicted[key]), reference, label), reference)
-        except InputError as error:
-            score = score_case(name, np.zeros_like(reference.axial(reference.voxels)), reference, str(error))
-        yield score
-    if label is not None and not any_gland:
-        raise InputError(f"{labels}: no voxel has the value {label}; check --label")
+    predicted, references = find_labels(predictions), require_labels(labels)
+    is_one = (
+        predictions.is_file() or (predictions / MASK_FILE).exists() or (labels.is_file() and kind_of(labels) == "dicom")
+    )
+    if is_one and len(predicted) == len(references) == 1:
+        predicted = dict(zip(references, predicted.values(), strict=True))
+    scores = [
+        _score_source(source, predicted.get(key) or predicted.get(key + FIRST_CHANNEL), label)
+        for key, source in references.items()
+    ]
+    if label is not None and all(
+        score.row["volume_error_percent"] is None and not score.row["failure"] for score in scores
+    ):
+        raise InputError(f"{labels}: no voxel has the label {label}; check --label")
+    return scores

@@ -1,19 +1,25 @@
 """The one inference pipeline. A bundle's `inference.json` supplies its parts."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
+from monai.transforms import Compose
 
 from trusseg.bundle import read_metadata
 from trusseg.devices import choose_device
 from trusseg.errors import plain_input_errors
 from trusseg.io import Image
+from trusseg.margins import Margins, check_directions
 from trusseg.segmentation import Segmentation
-from trusseg.transforms.base import Data
+from trusseg.transforms.base import TURNED, Data
+
+
+def _options(transform: object) -> tuple[str, dict[str, object]]:
+    plain = {name: value for name, value in vars(transform).items() if isinstance(value, int | float | str)}
+    return type(transform).__name__, dict(plain)
 
 
 class Pipeline:
@@ -22,10 +28,10 @@ class Pipeline:
     def __init__(
         self,
         *,
-        preprocessing: Callable[[Data], Data],
+        preprocessing: Compose,
         network: torch.nn.Module,
         inferer: Inferer,
-        postprocessing: Callable[[Data], Data],
+        postprocessing: Compose,
         device: str | torch.device | None,
         bundle_root: str | Path,
     ) -> None:
@@ -37,12 +43,19 @@ class Pipeline:
     def metadata(self) -> dict[str, Any]:
         return read_metadata(self.bundle_root)
 
-    def run(self, image: Image) -> Data:
-        """The transforms' dictionary, with the mask under "pred"."""
+    def settings(self) -> list[object]:
+        """What decides a result beside the files in `models/`: the bundle's metadata and each transform's options."""
+        return [self.metadata, *map(_options, (*self.preprocessing.transforms, *self.postprocessing.transforms))]
+
+    def infer(self, image: Image) -> Data:
+        """The transforms' dictionary before postprocessing, with the members' probabilities under "pred"."""
         with plain_input_errors():
             data = self.preprocessing({"image": image})
-            data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network)[0]
-            return self.postprocessing(data)
+        data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network)[0]
+        return data
 
-    def __call__(self, image: Image) -> Segmentation:
-        return Segmentation(self.run(image), self.metadata)
+    def __call__(self, image: Image, margins: Margins | None = None) -> Segmentation:
+        data = self.infer(image)
+        if margins:
+            check_directions(image, margins, data.get(TURNED, False))
+        return Segmentation(self.postprocessing(data), self.metadata, margins)

@@ -12,6 +12,7 @@ from scipy import ndimage
 from trusseg.segmentation import Segmentation
 from trusseg.templates import render
 from trusseg.transforms.base import MEAN, SOFT, array_of, spacing_of
+from trusseg.transforms.fan import find_fan
 from trusseg.transforms.fusion import kohavi_wolpert
 from trusseg.transforms.loading import axial_volume
 from trusseg.transforms.resampling import resample_in_plane
@@ -27,6 +28,13 @@ def _data_url(picture: PIL.Image.Image, kind: str, **options: Any) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
+def _shown_part(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
+    """The fan, without the panels of even grey that scanners write names on, which pass for tissue by brightness."""
+    brightest = slices.max(axis=2)
+    is_even = ndimage.morphological_gradient(brightest, size=2) < 1e-4
+    return find_fan((brightest * ~ndimage.binary_dilation(is_even))[..., None], pixel_mm)
+
+
 def _fan_pictures(result: Segmentation) -> np.ndarray:
     """The working grid's field as 8-bit (X, Y, Z), at up to the input's resolution, black outside the fan."""
     working = result.data["image"]
@@ -34,7 +42,7 @@ def _fan_pictures(result: Segmentation) -> np.ndarray:
     zoom = max(1, min(round(finest), _PICTURE_PIXELS // max(working.shape[1:3])))
     to_working = np.diag([1 / zoom, 1 / zoom, 1, 1])
     to_working[:2, 3] = (1 / zoom - 1) / 2
-    coarse_fan = ndimage.binary_fill_holes(array_of(working)[0].any(axis=2))
+    coarse_fan = _shown_part(array_of(working)[0], spacing_of(working)[0])
     fan = coarse_fan.repeat(zoom, axis=0).repeat(zoom, axis=1)
     pictures = array_of(resample_in_plane(axial_volume(result.image), working.affine.numpy() @ to_working, fan.shape))[
         0
@@ -56,7 +64,7 @@ def _view(picture: np.ndarray, soft: np.ndarray, uncertainty: np.ndarray, steps_
     overlay.putpalette(_UNCERTAIN_RGB * _UNCERTAINTY_LEVELS)
     opacities = np.linspace(0, 130, _UNCERTAINTY_LEVELS).astype(np.uint8).tobytes()
     return {
-        "size_mm": (soft.shape * steps_mm).round(1).tolist(),
+        "size_mm": (steps_mm * soft.shape).round(1).tolist(),
         "picture": _data_url(PIL.Image.fromarray(picture.T), "jpeg", quality=85),
         "uncertainty": _data_url(overlay, "png", transparency=opacities, compress_level=1),
         "outline": outline,

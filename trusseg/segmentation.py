@@ -1,14 +1,19 @@
 """One scan's result."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from trusseg.errors import InputError
 from trusseg.io import Image
-from trusseg.review import Review, review
-from trusseg.transforms.base import AGREEMENT, SOURCE, Data
+from trusseg.margins import Margins, grow
+from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, REVIEW, SOURCE, Data
+from trusseg.transforms.fusion import kohavi_wolpert
+from trusseg.transforms.resampling import to_input_grid
 from trusseg.version import __version__
 
 FORMAT_VERSION = 1
@@ -21,10 +26,17 @@ class Segmentation:
     Attributes:
         data: the pipeline's dictionary after postprocessing.
         metadata: the bundle's.
+        margins: of the target volume, if one was asked for.
     """
 
     data: Data
     metadata: dict[str, Any]
+    margins: Margins | None = None
+
+    @property
+    def structure(self) -> str:
+        """What the model was trained to outline."""
+        return self.metadata["trusseg"]["structure"]
 
     @property
     def image(self) -> Image:
@@ -34,6 +46,11 @@ class Segmentation:
     def mask(self) -> np.ndarray:
         """0 and 1 as uint8, with the input's shape and axis order."""
         return self.data["pred"].as_tensor().numpy().reshape(self.image.stored_shape)
+
+    @cached_property
+    def target(self) -> np.ndarray | None:
+        """The mask grown by the margins. None without them, and where the distance between slices is unknown."""
+        return grow(self.mask, self.image, self.margins) if self.margins and all(self.image.known_steps) else None
 
     @cached_property
     def volume_ml(self) -> float | None:
@@ -60,13 +77,19 @@ class Segmentation:
         return {"width": width, "height": height, "length": length if self.image.slice_distance_mm else None}
 
     @cached_property
-    def review(self) -> Review:
-        return review(self.data, self.areas_mm2)
+    def probability(self) -> np.ndarray:
+        """The members' mean probability, before smoothing and refinement, as float32 shaped like the mask."""
+        return to_input_grid(self.data[MEAN], self.image, threshold=False).reshape(self.image.stored_shape)
+
+    @property
+    def uncertainty(self) -> np.ndarray:
+        """The Kohavi-Wolpert variance of `probability`, from 0 to 0.5."""
+        return kohavi_wolpert(self.probability)
 
     @property
     def review_reasons(self) -> list[str]:
         """Why the whole case needs a second look."""
-        return self.review.case
+        return self.data[REVIEW].case
 
     @property
     def needs_review(self) -> bool:
@@ -79,12 +102,21 @@ class Segmentation:
             {
                 "area_mm2": round(float(self.areas_mm2[z]), 2),
                 "agreement": round(float(self.data[AGREEMENT][z]), 4),
-                "refined": False,
-                "needs_review": bool(self.review.slices[z]),
-                "review_reasons": self.review.slices[z],
+                "refined": bool(self.data[REFINED][z]),
+                "needs_review": bool(self.data[REVIEW].slices[z]),
+                "review_reasons": self.data[REVIEW].slices[z],
             }
             for z in self.image.stored_slices
         ]
+
+    def save(self, folder: str | Path, formats: str | Iterable[str] | None = None) -> None:
+        """Write the case's folder as `trusseg predict` does. An outline that was edited there is never replaced."""
+        from trusseg.outputs import parse_formats, write_case  # It renders this class.
+
+        for omission in write_case(Path(folder), self, None if formats is None else parse_formats(formats))[
+            "omissions"
+        ]:
+            raise InputError(omission)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `result.json`."""
@@ -97,10 +129,12 @@ class Segmentation:
             "format_version": FORMAT_VERSION,
             "trusseg_version": __version__,
             "model_version": self.metadata["version"],
-            "structure": self.metadata["trusseg"]["structure"],
+            "structure": self.structure,
             "spacing_mm": steps[:2] if self.mask.ndim == 2 or steps[2] is None else steps,
             "volume_ml": self.volume_ml,
             "extent_mm": self.extent_mm,
+            "margins_mm": self.margins._asdict() if self.margins else None,
+            "target_volume_ml": None if self.target is None else image.volume_ml(self.target),
             "needs_review": self.needs_review,
             "review_reasons": self.review_reasons,
             "slice_axis": image.slice_axis,

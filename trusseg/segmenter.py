@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trusseg.bundle import bundle_root, open_config, read_metadata
+from trusseg.bundle import INFERENCE, bundle_root, open_config, read_metadata
 from trusseg.devices import choose_device
 from trusseg.errors import plain_input_errors
-from trusseg.io import image_from_array, read_image
+from trusseg.io import Case, image_from_array, read_image
+from trusseg.margins import MarginSpec, parse_margins
 from trusseg.pipeline import Pipeline
 from trusseg.segmentation import Segmentation
 
@@ -21,28 +22,41 @@ class Segmenter:
     Args:
         model: "ensemble", or the folder of a bundle. A bundle's config is code: load only those that you trust.
         device: a PyTorch device; by default a GPU if there is one.
+        refine: "none", "paper" or "gland"; by default the bundle's choice.
     """
 
-    def __init__(self, model: str | Path = "ensemble", *, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self, model: str | Path = "ensemble", *, device: str | torch.device | None = None, refine: str | None = None
+    ) -> None:
         root = bundle_root(model)
         read_metadata(root)  # Refuses a foreign or later bundle before its config runs.
+        config = open_config(root, INFERENCE, device=choose_device(device), **({"refine": refine} if refine else {}))
         with plain_input_errors():
-            self.pipeline: Pipeline = open_config(root, device=choose_device(device)).get_parsed_content("pipeline")
+            self.pipeline: Pipeline = config.get_parsed_content("pipeline")
 
     def __call__(
-        self, image: str | Path | np.ndarray, spacing: Sequence[float] | None = None, *, orientation: str | None = None
+        self,
+        image: str | Path | Case | np.ndarray,
+        spacing: Sequence[float] | None = None,
+        *,
+        orientation: str | None = None,
+        region: int | None = None,
+        margin: MarginSpec | None = None,
     ) -> Segmentation:
-        """Segment a file, or an array indexed (x, y) or (x, y, z) as nibabel gives it.
+        """Segment a file, a DICOM series' folder, or an array indexed (x, y) or (x, y, z) as nibabel gives it.
 
         Args:
             spacing: millimetres along each of the three axes, or along the two in the axial plane.
                 An array needs it. For a file it replaces the header's.
             orientation: where the axes point. An array is "LPS" by default: x to the patient's left, y to the back,
                 z to the head. A picture indexed (row, column) is "PL", and a stack of them "SPL".
+            region: which of a DICOM image's ultrasound regions to take, from 1, if it has several.
+            margin: millimetres for the result's `target`: one number, or such as {"lateral": 3, "anterior": 2}.
 
         Raises:
             InputError: naming the input, the cause and the fix.
         """
-        if isinstance(image, str | os.PathLike):
-            return self.pipeline(read_image(image, spacing, orientation))
-        return self.pipeline(image_from_array(np.asarray(image), spacing, orientation))
+        margins = None if margin is None else parse_margins(margin)
+        if isinstance(image, str | os.PathLike | Case):
+            return self.pipeline(read_image(image, spacing, orientation, region), margins)
+        return self.pipeline(image_from_array(np.asarray(image), spacing, orientation), margins)

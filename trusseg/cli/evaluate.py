@@ -50,7 +50,7 @@ def run(options: Namespace) -> int:
     from trusseg.io.atomic import write_json
     from trusseg.io.tables import write_table
 
-    scores = list(evaluate(options.predictions, options.labels, options.label))
+    scores = evaluate(options.predictions, options.labels, options.label)
     rows, summary = [score.row for score in scores], summarise(scores)
     content = {"format_version": FORMAT_VERSION, "summary": summary, "cases": rows}
     if options.output:

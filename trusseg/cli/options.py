@@ -13,4 +13,4 @@ def add_device(parser: ArgumentParser) -> None:
 
 
 def add_label(parser: ArgumentParser) -> None:
-    parser.add_argument("--label", type=int, metavar="VALUE", help="the gland's value, in labels that hold several")
+    parser.add_argument("--label", metavar="NAME|VALUE", help="the structure to take from labels that hold several")

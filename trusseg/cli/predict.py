@@ -8,39 +8,65 @@ from trusseg.cli.options import add_device, add_output
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", nargs="+", type=Path, metavar="INPUT", help="a NIfTI, NRRD or MetaImage file, or a folder of them"
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="INPUT",
+        help="an image file, a DICOM series' folder, or a folder of either",
     )
     add_output(parser, "DIR", "gets summary.csv and a folder for each case")
     parser.add_argument(
         "--model", default="ensemble", help="ensemble (the default), or the folder of a bundle that you trust"
     )
-    parser.add_argument("--refine", choices=["none"], help="shape refinement")
+    parser.add_argument(
+        "--refine",
+        choices=["none", "paper", "gland"],
+        help="repair uncertain slices one by one (paper) or with the whole gland (default)",
+    )
     parser.add_argument(
         "--spacing", nargs="+", type=float, metavar="MM", help="X Y [Z]: replaces the header's pixel size"
     )
     parser.add_argument("--orientation", metavar="AXES", help="replaces the header's axis directions, as in LPS")
+    parser.add_argument(
+        "--region", type=int, metavar="N", help="the ultrasound region of a DICOM image that has several"
+    )
+    parser.add_argument(
+        "--format",
+        action="append",
+        metavar="LIST",
+        help="nifti,rtstruct,seg,stl,probability,uncertainty (default: nifti; for positioned DICOM also rtstruct)",
+    )
+    parser.add_argument(
+        "--margin",
+        nargs="+",
+        action="extend",
+        metavar="MM",
+        help="add a target volume: one number, or any of lateral=MM anterior=MM posterior=MM superior=MM inferior=MM",
+    )
     add_device(parser)
 
 
 def run(options: Namespace) -> int:
     from trusseg.io import find_cases
 
-    cases = find_cases(options.inputs)
+    cases = find_cases(options.inputs, options.output)
 
     from trusseg.batch import BatchPredictor
     from trusseg.outputs import REPORT_FILE
     from trusseg.segmenter import Segmenter
 
     rows = BatchPredictor(
-        pipeline=Segmenter(options.model, device=options.device).pipeline,
+        pipeline=Segmenter(options.model, device=options.device, refine=options.refine).pipeline,
         dataset=cases,
         output_dir=options.output,
         spacing=options.spacing,
         orientation=options.orientation,
+        region=options.region,
+        margin=options.margin and " ".join(options.margin),
+        formats=options.format,
     ).predict()
-    written = [row for row in rows if row["status"] != "failed"]
-    for row in written:
+    for row in (row for row in rows if row["status"] != "failed"):
         volume = "no volume" if row["volume_ml"] is None else f"{row['volume_ml']:.1f} mL"
         flag = ", needs review" if row["needs_review"] else ""
         print(f"{row['case']}: {volume}{flag}. Report: {options.output / row['case'] / REPORT_FILE}")
-    return int(len(written) < len(rows))
+    return int(any(row["error"] for row in rows))

@@ -1,21 +1,30 @@
 """Train a five-fold ensemble on labelled scans. The same command resumes an interrupted run."""
 
 import logging
+import re
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from trusseg.cli.options import add_device, add_label, add_output
 
 
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, help="a folder with images/, labels/ and optionally patients.csv")
+    parser.add_argument(
+        "data", type=Path, help="a folder with images/ and labels/, of DICOM exports, or in nnU-Net's layout"
+    )
     add_output(parser, "BUNDLE", "a new or empty folder for the bundle")
     parser.add_argument("--method", choices=["ensemble"], default="ensemble")
     parser.add_argument("--preset", choices=["default", "paper"], default="default")
     add_label(parser)
-    parser.add_argument(
-        "--structure", default="Prostate", help="the name of what the labels outline (default: Prostate)"
-    )
+    parser.add_argument("--structure", help="what the labels outline (default: the name given to --label, or Prostate)")
     parser.add_argument(
         "--fold", type=int, choices=range(5), help="train only this fold; the last to end writes the bundle"
     )
@@ -26,30 +35,38 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="ResNet-18 weights for the default preset, or none to start at random (default: from huggingface.co)",
     )
+    parser.add_argument(
+        "--shapes", type=Path, metavar="FILE", help="from `trusseg shape-model` (default: built from the labels)"
+    )
     add_device(parser)
 
 
 def run(options: Namespace) -> int:
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    from trusseg.bundle import TRAIN, bundle_root, checked_structure, open_config
+    from trusseg.bundle import TRAIN, Verbatim, bundle_root, checked_structure, open_config
     from trusseg.devices import choose_device
     from trusseg.engines.pretrained import NO_PRETRAINING
+    from trusseg.io.naming import as_number
 
-    numbers = ("preset", "label", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
+    named = options.label if options.label and as_number(options.label) is None else None
+    numbers = ("preset", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
     weights = options.encoder_weights
     config = open_config(
         bundle_root(options.method),
         TRAIN,
         dataset_dir=options.data,
         output_dir=options.output,
+        shapes=options.shapes,
         device=choose_device(options.device),
-        structure=checked_structure(options.structure),
+        structure=checked_structure(options.structure or re.sub(r"[^\w .()+-]|^\W", "_", named or "Prostate")[:64]),
+        label=options.label and Verbatim(options.label),
         encoder_weights=weights if weights in (None, NO_PRETRAINING) else Path(weights),
         **{name: getattr(options, name) for name in numbers},
     )
-    logger = logging.getLogger("trusseg")
+    logger, handler = logging.getLogger("trusseg"), _AboveTheBar()
     logger.setLevel(logging.INFO)
-    with logging_redirect_tqdm([logger]):
+    logger.addHandler(handler)
+    try:
         config.get_parsed_content("train#trainer").run()
+    finally:
+        logger.removeHandler(handler)
     return 0

@@ -24,7 +24,7 @@ def noise_stacks(preprocessing: Preprocessing, count: int, rng: np.random.Genera
     for index in range(count):
         pixel_mm = rng.uniform(0.2, 1.0)
         shape = (*(rng.uniform(45, 120, 2) / pixel_mm).astype(int), 4)
-        noise = [rng.random, rng.standard_normal, rng.standard_exponential][index % 3](shape)
+        noise = getattr(rng, ("random", "standard_normal", "standard_exponential")[index % 3])(shape)
         noise = ndimage.gaussian_filter(noise, rng.choice([0, 0, 0.6, 1.5]) / pixel_mm, axes=(0, 1))
         if index % 2:  # In a black frame, its mean is not taken for the background.
             noise = np.pad(noise - noise.min(), [(12, 12), (12, 12), (0, 0)])

@@ -11,7 +11,7 @@ import torch
 from filelock import FileLock
 from monai.inferers import Inferer
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, checked_structure, read_config, read_metadata
+from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, checked_structure, read_config, read_metadata
 from trusseg.devices import choose_device
 from trusseg.engines.affinity import Affinity, learn_affinity
 from trusseg.engines.checkpoints import load_checkpoint, save_tensors
@@ -23,6 +23,7 @@ from trusseg.engines.sampling import AdaptiveSampler
 from trusseg.engines.training_set import TrainingSet
 from trusseg.errors import InputError
 from trusseg.io.atomic import write_json
+from trusseg.shape_model.shapes import build_shapes, load_shapes
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class EnsembleTrainer:
         fold: train only this fold. Jobs for different folds may run at once; the last to end writes the bundle.
         structure: what the labels outline, as results and reports will name it.
         encoder_weights: see `imagenet_weights`.
+        shapes: a file from `trusseg shape-model`. Without one, the shape models are built from the labels.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class EnsembleTrainer:
         fold: int | None,
         structure: str,
         encoder_weights: str | Path | None,
+        shapes: str | Path | None,
     ) -> None:
         if fold not in (None, *range(FOLDS)):
             raise InputError(f"there is no fold {fold}; choose one from 0 to {FOLDS - 1}")
@@ -59,6 +62,7 @@ class EnsembleTrainer:
         self.template, self.root, self.structure = Path(template), Path(output_dir), checked_structure(structure)
         self.folds = range(FOLDS) if fold is None else [fold]
         self.encoder_weights = encoder_weights if recipe.architecture["resnet"] else NO_PRETRAINING
+        self.shapes = None if shapes is None else load_shapes(shapes)
         self.checkpoints = self.root / "checkpoints"
         run = {
             "format_version": FORMAT_VERSION,
@@ -127,6 +131,7 @@ class EnsembleTrainer:
                 return False
             logger.info("scoring each case with the member that did not train on it")
             folds = list(finished.values())
+            (self.shapes or build_shapes(case.mask for case in self.dataset.cases())).save(self.root / SHAPES)
             write_bundle(self.root, self.template, self.dataset, folds, self.run_settings, self.structure, self.device)
             return True
 

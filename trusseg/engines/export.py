@@ -9,13 +9,16 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, TRAIN, WEIGHTS, read_config
+from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, TRAIN, WEIGHTS, read_config
+from trusseg.engines.calibration import calibrate_gate
 from trusseg.engines.checkpoints import save_tensors
-from trusseg.engines.out_of_fold import score_out_of_fold
+from trusseg.engines.out_of_fold import run_out_of_fold
 from trusseg.engines.training_set import TrainingSet
 from trusseg.evaluation import CASE_COLUMNS, summarise
 from trusseg.io.atomic import replacing, write_json, write_text
 from trusseg.io.tables import write_table
+from trusseg.shape_model.plot import plot_modes
+from trusseg.shape_model.shapes import load_shapes
 from trusseg.templates import render
 from trusseg.version import __version__
 
@@ -95,7 +98,7 @@ def write_bundle(
     structure: str,
     device: torch.device,
 ) -> None:
-    """Write the bundle from the folds' checkpoints. Its metadata comes last, and marks it as complete."""
+    """Write the bundle from the folds' checkpoints, around its shape models. Metadata, written last, completes it."""
     inference = read_config(template, INFERENCE)
     inference["network_def"] = {
         "_target_": "trusseg.networks.Ensemble",
@@ -108,9 +111,11 @@ def write_bundle(
 
     docs = root / "docs"
     _write_curves(docs, folds)
-    scores, fold_of = score_out_of_fold(root, dataset, run_settings["seed"], device)
-    rows = [{**score.row, "fold": fold} for score, fold in zip(scores, fold_of, strict=True)]
-    write_table(docs / "out_of_fold.csv", [*CASE_COLUMNS, "fold"], rows)
+    plot_modes(load_shapes(root / SHAPES), docs / "shape_modes.png")
+    scores, agreements = run_out_of_fold(root, dataset, run_settings["seed"], device)
+    write_table(docs / "out_of_fold.csv", [*CASE_COLUMNS, "fold"], [score.row for score in scores])
+    inference["agreement_gate"] = calibrate_gate(agreements, len(set(dataset.patients)))
+    write_json(root / INFERENCE, inference)
     details = {
         "structure": structure,
         "data": {"cases": len(dataset.names), "patients": len(set(dataset.patients)), "slices": len(dataset)},

@@ -38,6 +38,8 @@ class FoldTrainer(Engine):
     uninterrupted one exactly.
     """
 
+    network_type = MultiScaleNet
+
     def __init__(
         self, sampler: AdaptiveSampler, fold: int, inferer: Inferer, pixel_mm: float, device: torch.device, path: Path
     ) -> None:
@@ -47,7 +49,7 @@ class FoldTrainer(Engine):
         recipe = self.recipe = sampler.recipe
         self.steps = recipe.steps_per_epoch or math.ceil(len(sampler.training) / recipe.batch_size)
         torch.manual_seed(int(self._rng(0).integers(2**32)))
-        self.network = MultiScaleNet(**recipe.architecture).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = self.network_type(**recipe.architecture).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = torch.optim.AdamW(
             self.network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
         )
@@ -64,6 +66,10 @@ class FoldTrainer(Engine):
         with torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.device)):
             return self.inferer(images, self.network)
 
+    def loss(self, outputs: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+        cross_entropy = F.binary_cross_entropy_with_logits(outputs, label)
+        return self.dice_loss(outputs, label) + self.recipe.cross_entropy * cross_entropy
+
     def _step(self) -> None:
         rng = self._rng(self.state.iteration)
         self.augment.set_random_state(int(rng.integers(2**32)))
@@ -71,9 +77,7 @@ class FoldTrainer(Engine):
         if self.recipe.schedule == "cosine":
             progress = (self.state.iteration - 0.5) / (self.steps * self.recipe.epochs)
             self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * warm_cosine(progress)
-        logits = self._logits(batch["image"])
-        loss = self.dice_loss(logits, batch["label"])
-        loss = loss + self.recipe.cross_entropy * F.binary_cross_entropy_with_logits(logits, batch["label"])
+        loss = self.loss(self._logits(batch["image"]), batch["label"])
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -60,11 +60,11 @@ PRESETS = {
         },
         epochs=20,
         steps_per_epoch=150,
-        learning_rate=1.5e-3,
+        learning_rate=2e-3,
         weight_decay=0.05,
         schedule="cosine",
         cross_entropy=1.0,
-        uniform_floor=0.7,
+        uniform_floor=0.8,
     ),
     "paper": Recipe(
         preset="paper",

@@ -17,7 +17,8 @@ def hausdorff_errors(predictions: list[np.ndarray], labels: list[np.ndarray], pi
     """The error e of eq. 6 for each slice: its Hausdorff distance, or the worst of them if it was left empty."""
     pairs = list(zip(predictions, labels, strict=True))
     errors = np.array([surface_distances(*pair, (pixel_mm, pixel_mm)).hausdorff_mm for pair in pairs])
-    return np.where([label.any() and not prediction.any() for prediction, label in pairs], errors.max(), errors)
+    errors[np.array([label.any() and not prediction.any() for prediction, label in pairs])] = errors.max()
+    return errors
 
 
 def sampling_probabilities(affinity: np.ndarray, errors: np.ndarray, uniform: np.ndarray, floor: float) -> np.ndarray:

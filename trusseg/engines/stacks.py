@@ -27,7 +27,7 @@ class Stack:
 
     def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
         """One slice and its label as (2, *size), centred and padded with black."""
-        padding = []
+        padding: list[int] = []
         for centre, wanted, extent in zip(self.centre, size, self.slices.shape[2:], strict=True):
             start = centre - wanted // 2
             padding[:0] = [-start, start + wanted - extent]

@@ -1,7 +1,7 @@
 """The slices that training draws from, and their split by patient."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from trusseg.engines.empty_slices import erase_gland, noise_stacks, phantom_stac
 from trusseg.engines.recipe import FOLDS
 from trusseg.engines.stacks import Preprocessing, Stack, make_stack
 from trusseg.errors import InputError, plain_input_errors
-from trusseg.io.dataset import read_dataset
+from trusseg.io.dataset import LabelledCase, read_dataset
+from trusseg.io.naming import Label
 
 MIN_PATIENTS = 2
 
@@ -41,13 +42,13 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
         InputError: with one line for each bad case.
     """
 
-    def __init__(self, data: str | Path, preprocessing: Preprocessing, label: int | None = None) -> None:
-        self.folder, self.preprocessing, self.label = Path(data), preprocessing, label
+    def __init__(self, data: str | Path, preprocessing: Preprocessing, label: Label = None) -> None:
+        self.folder, self.preprocessing, self.label = Path(data), preprocessing, None if label is None else str(label)
         self.names: list[str] = []
         self.patients: list[str] = []
         self.stacks: list[Stack] = []
         problems, digest = [], hashlib.sha256()
-        for case in read_dataset(self.folder, label):
+        for case in read_dataset(self.folder, self.label):
             try:
                 if isinstance(case, InputError):
                     raise case
@@ -65,7 +66,10 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
         if problems:
             raise InputError("\n".join(problems))
         if len(set(self.patients)) < MIN_PATIENTS:
-            raise InputError(f"{data}: training needs at least {MIN_PATIENTS} patients, to hold one out; add cases")
+            raise InputError(
+                f"{data}: training needs at least {MIN_PATIENTS} patients, to hold one out; "
+                "add cases, or tell them apart in patients.csv"
+            )
         self.digest = digest.hexdigest()
         lengths = [len(stack) for stack in self.stacks]
         self.case_of = np.repeat(np.arange(len(lengths)), lengths)
@@ -78,6 +82,13 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
     def __getitem__(self, index: int) -> torch.Tensor:
         """A slice and its label, as (2, X, Y)."""
         return self.stacks[self.case_of[index]].slices[self.z_of[index]].float()
+
+    def cases(self) -> Iterator[LabelledCase]:
+        """The cases at their own resolution, read again one at a time."""
+        for case in read_dataset(self.folder, self.label):
+            if isinstance(case, InputError):
+                raise case
+            yield case
 
     def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
         return self.stacks[self.case_of[index]].window(self.z_of[index], size)

@@ -2,7 +2,8 @@
 
 from trusseg.io.cases import Case, find_cases
 from trusseg.io.image import Image
+from trusseg.io.masks import read_mask
 from trusseg.io.nifti import write_nifti
-from trusseg.io.read import image_from_array, read_image, read_mask
+from trusseg.io.read import image_from_array, read_image
 
 __all__ = ["Case", "Image", "find_cases", "image_from_array", "read_image", "read_mask", "write_nifti"]

@@ -1,69 +1,169 @@
 """Finding and naming the cases in files and folders."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+from natsort import natsorted
 
 from trusseg.errors import InputError
-from trusseg.io.read import FORMATS, SUFFIXES
+from trusseg.io.formats import FORMATS, is_segmentation, kind_of, stem
+
+if TYPE_CHECKING:
+    from trusseg.io.dicom.sorting import Structures
 
 MASK_FILE = "mask.nii.gz"
 RESULT_FILE = "result.json"
 SUMMARY_FILE = "summary.csv"
+LABEL_FOLDERS = ("labels", "labelstr", "labelsts")
 
 
 class Case(NamedTuple):
+    """One image: its name, the file or folder that it is named after, its files, and any RTSTRUCT or SEG of it."""
+
     name: str
     path: Path
+    files: tuple[Path, ...]
+    structures: tuple[Path, ...] = ()
 
 
 def case_name(path: Path) -> str:
-    """A file's name without its format's suffix. The mask in one of `predict`'s folders has that folder's name."""
-    if path.name == MASK_FILE:
-        return path.absolute().parent.name
-    suffix = next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), path.suffix)
-    return path.name[: len(path.name) - len(suffix)].strip(". ") or "case"
+    """The name of a folder, or of a file without its suffix. A mask that `predict` wrote has its folder's name."""
+    path = Path(os.path.normpath(path.absolute()))
+    return (path.parent.name if path.name == MASK_FILE else stem(path.name)).strip(". ") or "case"
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The images directly in a folder, hidden files aside."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".") and not path.is_dir()
-    )
+def _walk(folder: Path, skip: Path | None) -> Iterator[list[Path]]:
+    """The files of each folder below, leaving out what is hidden, labels, and what `predict` wrote."""
+    seen = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        real = Path(root).resolve()
+        is_output = Path(root) != folder and (real == skip or {MASK_FILE, RESULT_FILE} <= set(names))
+        if real in seen or is_output:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = natsorted(
+            name for name in folders if not name.startswith(".") and name.lower() not in LABEL_FOLDERS
+        )
+        yield [
+            Path(root, name)
+            for name in natsorted(names)
+            if not name.startswith(".") and not is_segmentation(Path(name))
+        ]
 
 
-def by_case(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """Group files by case name in lower case, as Windows and macOS would."""
-    groups = defaultdict(list)
+class _Found(NamedTuple):
+    path: Path
+    files: tuple[Path, ...]
+    uids: frozenset[str] = frozenset()
+
+
+def _sort_folder(paths: Sequence[Path], named: bool, structures: list["Structures"]) -> list[_Found]:
+    """The images among one folder's files. Files that the user `named` are never passed over as strays."""
+    kinds = defaultdict(list)
     for path in paths:
-        groups[case_name(path).casefold()].append(path)
-    return dict(groups)
+        kinds[kind_of(path) if path.exists() else None].append(path)
+    found = [_Found(path, (path,)) for path in natsorted(kinds["nifti"] + kinds["itk"])]
+    if kinds["dicom"]:
+        from trusseg.io.dicom.sorting import sort_files  # NIfTI must work without pydicom.
+
+        stacks, drawn = sort_files(kinds["dicom"])
+        structures += drawn
+        found += [_Found(files[0] if len(files) == 1 else files[0].parent, files, uids) for files, uids in stacks]
+    if named:
+        alone = kinds["picture"] + kinds[None] + ([] if found else kinds["dicom"])
+        return found + [_Found(path, (path,)) for path in alone]
+    if (pictures := tuple(kinds["picture"])) and not found and not kinds["dicom"]:
+        return [_Found(pictures[0] if len(pictures) == 1 else pictures[0].parent, pictures)]
+    return found
 
 
-def find_cases(inputs: Iterable[str | Path]) -> list[Case]:
-    """The cases in files and folders, each once. Namesakes get `_2`, `_3` and so on, in the order given."""
-    paths: dict[Path, Path] = {}
+def _shared_depth(paths: Sequence[tuple[str, ...]]) -> int:
+    """How many leading parts the paths have in common."""
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
+
+
+def _unique_names(paths: Sequence[Path]) -> list[str]:
+    """Namesakes get their folders' names in front, as far as that tells them apart, and after that a number."""
+    names = [case_name(path) for path in paths]
+    groups = defaultdict(list)
+    for index, name in enumerate(names):
+        groups[name.casefold()].append(index)
+    for indices in groups.values():
+        folders = [Path(os.path.normpath(paths[index].absolute())).parent.parts[1:] for index in indices]
+        shared = _shared_depth(folders)
+        for index, parts in zip(indices, folders, strict=True):
+            names[index] = "_".join([*parts[shared:], names[index]])[-150:].lstrip(". ")
+    taken, used = {name.casefold() for name in names}, Counter([SUMMARY_FILE])
+    for index, name in enumerate(names):
+        key = name.casefold()
+        used[key] += 1
+        if used[key] > 1:
+            while f"{key}_{used[key]}" in taken:
+                used[key] += 1
+            names[index] = f"{name}_{used[key]}"
+            taken.add(names[index].casefold())
+    return names
+
+
+def _structures_of(image: _Found, by_uid: dict[str, list["Structures"]]) -> tuple[Path, ...]:
+    """Those that reference the image: people's before ours, and the nearest where a study was copied."""
+
+    def rank(structures: "Structures") -> tuple[bool, int]:
+        return not structures.automatic, _shared_depth([structures.path.parts, image.files[0].parts])
+
+    candidates = {structures for uid in image.uids for structures in by_uid.get(uid, [])}
+    best = max(map(rank, candidates), default=None)
+    return tuple(sorted(structures.path for structures in candidates if rank(structures) == best))
+
+
+def find_cases(inputs: Iterable[str | Path], output_dir: str | Path | None = None) -> list[Case]:
+    """Each image in the files and folders, once. `output_dir` is not searched."""
+    skip = None if output_dir is None else Path(output_dir).resolve()
+    named: dict[Path, list[Path]] = defaultdict(list)
+    structures: list[Structures] = []
+    found: list[_Found] = []
     for given in map(Path, inputs):
-        found = image_files(given) if given.is_dir() else [given]
-        if not found:
-            raise InputError(f"{given}: this folder holds no {FORMATS} file; name the folder that the images are in")
-        for path in found:
-            paths.setdefault(path.parent.resolve() / path.name, path)
+        if not given.is_dir():
+            named[given.parent].append(given)
+            continue
+        inside = [image for paths in _walk(given, skip) for image in _sort_folder(paths, False, structures)]
+        found += inside or [_Found(given, ())]
+    found += [image for paths in named.values() for image in _sort_folder(paths, True, structures)]
 
-    groups = by_case(paths.values())
-    taken = {*groups, SUMMARY_FILE}
-    cases = []
-    for key, namesakes in groups.items():
-        number = 1
-        for path in namesakes:
-            name = case_name(path)
-            if path != namesakes[0] or key == SUMMARY_FILE:
-                while f"{key}_{(number := number + 1)}" in taken:
-                    pass
-                name = f"{name}_{number}"
-                taken.add(name.casefold())
-            cases.append(Case(name, path))
-    return cases
+    def identity(image: _Found) -> tuple[Path, tuple[str, ...]]:
+        return (image.files[0].parent if image.files else image.path).resolve(), tuple(
+            path.name for path in image.files
+        )
+
+    found = list({identity(image): image for image in found}.values())
+    by_uid = defaultdict(list)
+    for drawn in structures:
+        for uid in drawn.uids:
+            by_uid[uid].append(drawn)
+    names = _unique_names([image.path for image in found])
+    return [
+        Case(name, image.path, image.files, _structures_of(image, by_uid))
+        for name, image in zip(names, found, strict=True)
+    ]
+
+
+def only_case(path: Path) -> Case:
+    """The one image in a file or folder."""
+    first, *others = find_cases([path])
+    if others:
+        raise InputError(
+            f"{path}: it holds {len(others) + 1} images; name one, or list them with trusseg.io.find_cases"
+        )
+    return first
+
+
+def require_files(case: Case) -> None:
+    if not case.files:
+        raise InputError(f"{case.path}: this folder holds no {FORMATS} image; name the folder that the images are in")
+    if not case.files[0].is_file():
+        raise InputError(f"{case.path}: there is no such file; check the path")

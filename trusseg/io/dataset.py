@@ -1,66 +1,87 @@
-"""A labelled data set: `images/`, `labels/` with matching names, and optionally `patients.csv`."""
+"""A labelled data set: folders of images and labels with matching names, or DICOM exports with their structures."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from trusseg.errors import InputError
-from trusseg.io.cases import by_case, case_name, image_files
+from trusseg.io.cases import LABEL_FOLDERS, Case, find_cases
+from trusseg.io.formats import kind_of, stem
+from trusseg.io.grids import check_same_grid
 from trusseg.io.image import Image
-from trusseg.io.read import FORMATS, SUFFIXES, check_same_grid, read_image, read_mask
+from trusseg.io.labels import LabelSource, child, find_labels, require_gland
+from trusseg.io.naming import Label
+from trusseg.io.read import read_image
 from trusseg.io.tables import read_columns
+
+FIRST_CHANNEL = "_0000"  # nnU-Net's suffix on an image's name.
 
 
 class LabelledCase(NamedTuple):
+    """`patient` only groups cases. It may come from a DICOM header, so it must not be written anywhere."""
+
     name: str
     patient: str
     image: Image
     mask: Image
 
 
-def _child(folder: Path, name: str) -> Path:
-    """The entry of that name in any letter case, or the path where it would be."""
-    return next((path for path in sorted(folder.glob("*")) if path.name.casefold() == name), folder / name)
-
-
 def _read_patients(path: Path) -> dict[str, str]:
     """Patients by case, both in lower case. A case may be listed by its file's name."""
     patients: dict[str, str] = {}
     for case, patient in read_columns(path, ("case", "patient")):
-        key = (case_name(Path(case)) if case.lower().endswith(SUFFIXES) else case).casefold()
+        key = stem(case).casefold()
         if key and patient and patients.setdefault(key, patient.casefold()) != patient.casefold():
             raise InputError(f"{path}: it gives the case {case} to two patients; keep one row")
     return patients
 
 
-def read_dataset(folder: Path, label: int | None) -> Iterator[LabelledCase | InputError]:
-    """Yield each case in turn, or what is wrong with it, so that one pass names every bad case."""
-    image_folder, label_folder, table = (_child(folder, name) for name in ("images", "labels", "patients.csv"))
-    if not image_folder.is_dir() or not label_folder.is_dir():
-        raise InputError(f"{folder}: it needs the folders images and labels, with matching file names")
-    images, labels = by_case(image_files(image_folder)), by_case(image_files(label_folder))
-    if not images:
-        raise InputError(f"{image_folder}: this folder holds no {FORMATS} file; put the scans in it")
-    patients = _read_patients(table) if table.exists() else {key: key for key in images}
+def _pair(folder: Path) -> tuple[list[tuple[Case, LabelSource | None]], list[LabelSource]]:
+    """Each image with its label, and the labels that are left over."""
+    images, label_folder = child(folder, ("images", "imagestr")), child(folder, LABEL_FOLDERS)
+    cases = find_cases([images or folder]) if folder.is_dir() else []
+    if not (images and label_folder) and not any(case.structures for case in cases):
+        raise InputError(
+            f"{folder}: it needs the folders images and labels, with matching names, "
+            "or DICOM exports that hold an RTSTRUCT or SEG"
+        )
+    labels = find_labels(label_folder) if label_folder else {}
+    outlined = {case.files[0].parent for case in cases if case.structures}
+    pairs = []
+    for case in cases:
+        if case.name.casefold() not in labels:
+            case = case._replace(name=case.name.removesuffix(FIRST_CHANNEL))
+        source = labels.pop(case.name.casefold(), None) or (
+            LabelSource(case.name, case.structures) if case.structures else None
+        )
+        # An export's other series, such as a sagittal one, are not cases.
+        if source or not (case.files and case.files[0].parent in outlined and kind_of(case.files[0]) == "dicom"):
+            pairs.append((case, source))
+    return pairs, list(labels.values())
 
-    for key in sorted(labels.keys() - images.keys()):
-        yield InputError(f"{labels[key][0]}: it has no image in {image_folder}; add the image or remove the label")
-    for key, (path, *_) in images.items():
-        name = case_name(path)
-        if key not in patients:
-            yield InputError(f"{table}: it gives no patient for the case {name}; add that row")
+
+def _read_case(case: Case, source: LabelSource | None, label: Label, patient: str | None) -> LabelledCase:
+    if source is None and case.files:
+        raise InputError(f"{case.path}: it has no label named {case.name}; add one or remove the image")
+    image = read_image(case)
+    assert source is not None  # A case without files does not read.
+    mask = source.read(label, image)
+    check_same_grid(mask, image)
+    in_header = image.dicom and image.dicom.frames[0].header.get("PatientID")
+    return LabelledCase(case.name, patient or str(in_header or case.name.casefold()), image, require_gland(mask, label))
+
+
+def read_dataset(folder: Path, label: Label) -> Iterator[LabelledCase | InputError]:
+    """Yield each case in turn, or what is wrong with it, so that one pass names every bad case."""
+    pairs, spare = _pair(folder)
+    table = child(folder, ["patients.csv"])
+    patients = _read_patients(table) if table else {}
+    for source in spare:
+        yield InputError(f"{source.files[0]}: it has no image of the same name; add the image or remove the label")
+    for case, found in pairs:
+        if table and case.name.casefold() not in patients:
+            yield InputError(f"{table}: it gives no patient for the case {case.name}; add that row")
         try:
-            if key not in labels:
-                raise InputError(f"{path}: it has no label in {label_folder}; add the label or remove the image")
-            for first, *others in (images[key], labels[key]):
-                if others:
-                    raise InputError(f"{first}: {others[0].name} has the same case name; keep one of them")
-            image, mask = read_image(path), read_mask(labels[key][0], label)
-            check_same_grid(mask, image)
-            if not mask.voxels.any():
-                cause = "it is empty" if label is None else f"no voxel has the value {label}"
-                raise InputError(f"{mask.name}: {cause}; outline the gland or remove the case")
+            yield _read_case(case, found, label, patients.get(case.name.casefold()))
         except InputError as error:
             yield error
-        else:
-            yield LabelledCase(name, patients.get(key, key), image, mask)

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from nibabel import Nifti1Header, orientations
@@ -11,6 +12,10 @@ from nibabel.affines import voxel_sizes
 
 from trusseg.errors import InputError
 
+if TYPE_CHECKING:
+    from trusseg.io.dicom.files import Frame
+
+SPACING_FIX = "give the true pixel size in millimetres with --spacing X Y [Z], or correct the header"
 MAX_VOXELS = 2**30
 MAX_SLICES = 5000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -25,12 +30,32 @@ def check_size(name: str, shape: Sequence[int]) -> None:
         raise InputError(f"{name}: its size, {size}, is over the limit of {MAX_VOXELS:,} voxels; crop or split it")
 
 
+def check_slice_count(name: str, count: int) -> None:
+    if count > MAX_SLICES:
+        raise InputError(f"{name}: it has more slices than the limit of {MAX_SLICES}; split it")
+
+
 def to_grey(voxels: np.ndarray) -> np.ndarray:
     """Grey from (..., channels): the mean of red, green and blue, or the first channel. Alpha is dropped."""
     return voxels[..., :3].mean(axis=-1, dtype=np.float32) if voxels.shape[-1] >= 3 else voxels[..., 0]
 
 
-@dataclass(frozen=True, eq=False)
+class DicomSource(NamedTuple):
+    """The frames along an image's third axis, and the RAS affine that their headers state, if they state all of one."""
+
+    frames: tuple["Frame", ...]
+    affine: np.ndarray | None
+
+
+class Segment(NamedTuple):
+    """A structure of a 3D Slicer segmentation: the voxels of `layer` that have `value`."""
+
+    name: str
+    value: int
+    layer: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Image:
     """Voxels in the file's own axis order, and where they lie in the patient.
 
@@ -40,6 +65,10 @@ class Image:
         affine: from voxel indices to RAS millimetres. An axis whose step is unknown has a placeholder of 1 mm.
         known_steps: for each axis, whether the header or the user gave its step.
         grid: the stored shape and geometry as a NIfTI header, free of any text. Masks are written with it.
+        oriented_by: who gave the directions of the axes. None means that they are assumed.
+        region: the (i, j) box that holds the ultrasound, where the header marks one.
+        dicom: where a DICOM image came from. It holds the patient's data, which only DICOM outputs may carry.
+        segments: the structures of a .seg.nrrd file.
     """
 
     name: str
@@ -47,6 +76,10 @@ class Image:
     affine: np.ndarray
     known_steps: tuple[bool, ...]
     grid: Nifti1Header
+    oriented_by: Literal["header", "user"] | None = None
+    region: tuple[slice, slice] | None = None
+    dicom: DicomSource | None = None
+    segments: tuple[Segment, ...] = ()
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -94,6 +127,19 @@ class Image:
         digest.update(np.ascontiguousarray(self.voxels.T).data)
         return digest.hexdigest()
 
+    @property
+    def ultrasound(self) -> np.ndarray:
+        """The voxels, black outside `region`."""
+        return self.voxels if self.region is None else self.within_region(self.voxels, self.voxels[self.region].min())
+
+    def within_region(self, array: np.ndarray, outside: float = 0) -> np.ndarray:
+        """An array on this grid, with all that lies outside `region` replaced."""
+        if self.region is None:
+            return array
+        cleared = np.full_like(array, outside)
+        cleared[self.region] = array[self.region]
+        return cleared
+
     def axial(self, array: np.ndarray) -> np.ndarray:
         """A view of an array on this grid, with axes (left, posterior, superior)."""
         return orientations.apply_orientation(array.reshape(self.voxels.shape), self.to_lps)
@@ -127,4 +173,4 @@ class Image:
         affine = np.eye(4)
         affine[:3, :3] = orientations.inv_ornt_aff(orientations.axcodes2ornt(letters), (1, 1, 1))[:3, :3].T
         affine[:3, :3] *= self.spacing_mm
-        return replace(self, affine=affine)
+        return replace(self, affine=affine, oriented_by="user")

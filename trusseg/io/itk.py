@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from trusseg.io.image import LPS_TO_RAS, Image, check_size, to_grey
+from trusseg.io.image import LPS_TO_RAS, Image, Segment, check_size, to_grey
 from trusseg.io.nifti import grid_header
 
 # ITK reports 1 mm for a header that has none of these fields.
 _SPACING_FIELD = re.compile(rb"^\s*(space directions\s*:|spacings\s*:|ElementSpacing\s*=|ElementSize\s*=)", re.M | re.I)
+_DIRECTIONS_FIELD = re.compile(rb"^\s*(space\s*:|(TransformMatrix|Orientation|Rotation)\s*=)", re.M | re.I)
 _UNITS_FIELD = re.compile(rb'^(?:space )?units\s*:\s*"(\w+)"', re.M | re.I)
+_STDERR = threading.Lock()
 _MILLIMETRES = {b"m": 1000.0, b"cm": 10.0, b"um": 0.001, b"microns": 0.001}
 
 
@@ -23,14 +26,25 @@ _MILLIMETRES = {b"m": 1000.0, b"cm": 10.0, b"um": 0.001, b"microns": 0.001}
 def _quiet_stderr() -> Iterator[None]:
     """MetaImage's C++ reader prints lines of its own for a failure that it also raises."""
     sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as sink:
+    with _STDERR, Path(os.devnull).open("wb") as sink:
+        saved = os.dup(2)
+        try:
             os.dup2(sink.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+
+
+def _segments(fields: dict[str, str], layers: np.ndarray) -> tuple[Segment, ...]:
+    """3D Slicer's segments. Before version 4.11 each had a layer of its own, with the value 1."""
+    segments: list[Segment] = []
+    while (name := fields.get(f"Segment{len(segments)}_Name")) is not None:
+        value, layer = (fields.get(f"Segment{len(segments)}_{key}") for key in ("LabelValue", "Layer"))
+        if not 0 <= (index := int(layer or len(segments))) < len(layers):
+            raise ValueError(f"it has no layer {index}")
+        segments.append(Segment(name, int(value or 1), layers[index]))
+    return tuple(segments)
 
 
 def read_itk(path: Path) -> Image:
@@ -49,8 +63,8 @@ def read_itk(path: Path) -> Image:
         raise ValueError("ITK could not parse it") from error
 
     voxels = sitk.GetArrayFromImage(stored)
-    if stored.GetNumberOfComponentsPerPixel() > 1:
-        voxels = to_grey(voxels)
+    if stored.GetNumberOfComponentsPerPixel() == 1:
+        voxels = voxels[..., None]
     dimension = stored.GetDimension()
     used = min(dimension, 3)
     steps = np.reshape(stored.GetDirection(), (dimension, dimension)) * stored.GetSpacing()
@@ -61,4 +75,13 @@ def read_itk(path: Path) -> Image:
     affine = LPS_TO_RAS @ affine
     shape = stored.GetSize()[:3]
     known = tuple(axis < used and bool(_SPACING_FIELD.search(header)) for axis in range(3))
-    return Image(str(path), voxels.T.reshape((*shape, 1)[:3]), affine, known, grid_header(shape, affine))
+    layers = voxels.T.reshape(-1, *(*shape, 1)[:3])
+    return Image(
+        str(path),
+        to_grey(np.moveaxis(layers, 0, -1)),
+        affine,
+        known,
+        grid_header(shape, affine),
+        oriented_by="header" if used == 3 and _DIRECTIONS_FIELD.search(header) else None,
+        segments=_segments({key: stored.GetMetaData(key) for key in stored.GetMetaDataKeys() if key.isascii()}, layers),
+    )

@@ -38,7 +38,7 @@ def grid_header(shape: tuple[int, ...], affine: np.ndarray) -> nib.Nifti1Header:
 
 def read_nifti(path: Path) -> Image:
     """Read NIfTI-1 or NIfTI-2. A file with no directions is taken as pictures are: rows downwards, that is LPS."""
-    with nib.openers.ImageOpener(path) as stream:
+    with nib.openers.ImageOpener(str(path)) as stream:
         kind = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Header
         stream.seek(0)
         # Unchecked, because nibabel's check would replace a missing pixel size with 1 mm.
@@ -74,7 +74,9 @@ def read_nifti(path: Path) -> Image:
     else:
         affine = LPS_TO_RAS @ np.diag([*grid["pixdim"][1:4], 1])
     affine[:3] *= _MILLIMETRES.get(grid.get_xyzt_units()[0], 1.0)
-    return Image(str(path), voxels.reshape((*voxels.shape, 1)[:3]), affine, tuple(map(bool, steps > 0)), grid)
+    voxels, known = voxels.reshape((*voxels.shape, 1)[:3]), tuple(map(bool, steps > 0))
+    oriented = len(shape) > 2 and max(grid["sform_code"], grid["qform_code"]) > 0
+    return Image(str(path), voxels, affine, known, grid, oriented_by="header" if oriented else None)
 
 
 def _stamp(voxels: np.ndarray) -> bytes:

@@ -1,48 +1,56 @@
-"""The one way in for images and masks, with the checks that every format shares."""
+"""The one way in for images, with the checks that every format shares."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from trusseg.errors import InputError, one_line
-from trusseg.io.image import LPS_TO_RAS, MAX_SLICES, Image, check_size
+from trusseg.io.cases import Case, only_case, require_files
+from trusseg.io.formats import FORMATS, kind_of
+from trusseg.io.image import LPS_TO_RAS, SPACING_FIX, Image, check_size, check_slice_count
 from trusseg.io.nifti import DAMAGE, grid_header, read_nifti
-
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
-SUFFIXES = (*NIFTI_SUFFIXES, ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
-FORMATS = "NIfTI (.nii, .nii.gz), NRRD (.nrrd, .nhdr) or MetaImage (.mha, .mhd)"
-SPACING_FIX = "give the true pixel size in millimetres with --spacing X Y [Z], or correct the header"
 
 MIN_WIDTH_MM, MAX_WIDTH_MM = 10, 1000
 MAX_WIDTH_AT_1_MM = 200
 MIN_PIXEL_MM, MAX_PIXEL_MM = 0.02, 3
 
 
-def _read_file(path: Path) -> Image:
-    name = path.name.lower()
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such file; check the path")
-    if not name.endswith(SUFFIXES):
-        raise InputError(f"{path}: not an image that trusseg reads; convert it to {FORMATS}")
-    try:
-        if name.endswith(NIFTI_SUFFIXES):
-            image = read_nifti(path)
-        else:
-            from trusseg.io.itk import read_itk  # NIfTI must work without SimpleITK.
+def _read_format(case: Case, region: int | None, spacing_given: bool) -> Image:
+    """Each reader is imported when it is needed: NIfTI must work without SimpleITK and pydicom."""
+    match kind_of(case.files[0]):
+        case "nifti":
+            return read_nifti(case.files[0])
+        case "itk":
+            from trusseg.io.itk import read_itk
 
-            image = read_itk(path)
+            return read_itk(case.files[0])
+        case "picture":
+            from trusseg.io.pictures import read_pictures
+
+            return read_pictures(str(case.path), case.files)
+        case "dicom":
+            from trusseg.io.dicom.image import read_dicom
+
+            return read_dicom(str(case.path), case.files, region, spacing_given)
+    raise InputError(f"{case.path}: not an image that trusseg reads; convert it to {FORMATS}")
+
+
+def read_voxels(source: str | Path | Case, region: int | None = None, spacing_given: bool = False) -> Image:
+    """Read any image as it is stored, without asking whether it could be a scan."""
+    case = source if isinstance(source, Case) else only_case(Path(source))
+    require_files(case)
+    try:
+        return _checked(_read_format(case, region, spacing_given))
     except InputError:
         raise
     except PermissionError as error:
-        raise InputError(f"{path}: permission to read it is denied; change its permissions") from error
+        raise InputError(f"{case.path}: permission to read it is denied; change its permissions") from error
     except DAMAGE as error:
         raise InputError(
-            f"{path}: the file is truncated, damaged or not an image ({one_line(error)}); copy or export it again"
+            f"{case.path}: the file is truncated, damaged or not an image ({one_line(error)}); copy or export it again"
         ) from error
-    return _checked(image)
 
 
 def _checked(image: Image) -> Image:
@@ -57,10 +65,9 @@ def _checked(image: Image) -> Image:
     return image
 
 
-def _as_scan(image: Image, spacing: Sequence[float] | None, orientation: str | None) -> Image:
+def _as_scan(stored: Image, spacing: Sequence[float] | None, orientation: str | None) -> Image:
     """Apply the user's geometry, then refuse one that no transrectal scan has."""
-    if orientation is not None:
-        image = image.with_orientation(orientation)
+    image = stored if orientation is None else stored.with_orientation(orientation)
     if spacing is not None:
         image = image.with_spacing(spacing)
     name, plane = image.name, image.plane_axes
@@ -85,14 +92,28 @@ def _as_scan(image: Image, spacing: Sequence[float] | None, orientation: str | N
             f"{name}: a spacing of {pixel_mm[0]:.3g} x {pixel_mm[1]:.3g} mm makes the axial slices "
             f"{width_mm[0]:.3g} x {width_mm[1]:.3g} mm, which no transrectal scan is; {SPACING_FIX}"
         )
-    if (slices := image.voxels.shape[image.slice_axis]) > MAX_SLICES:
-        raise InputError(f"{name}: its {slices} slices are over the limit of {MAX_SLICES}; split it")
+    check_slice_count(name, image.voxels.shape[image.slice_axis])
+    if spacing is not None and (stored.dicom or not all(stored.known_steps[axis] for axis in plane)):
+        # There is no header that the mask could share with the input, so it takes the user's spacing.
+        affine = stored.affine * [*image.spacing_mm / stored.spacing_mm, 1]
+        image = replace(image, grid=grid_header(stored.stored_shape, affine))
     return image
 
 
-def read_image(path: str | Path, spacing: Sequence[float] | None = None, orientation: str | None = None) -> Image:
-    """Read a scan. `spacing` and `orientation` replace the header's: see `Image.with_spacing`, `with_orientation`."""
-    return _as_scan(_read_file(Path(path)), spacing, orientation)
+def read_image(
+    source: str | Path | Case,
+    spacing: Sequence[float] | None = None,
+    orientation: str | None = None,
+    region: int | None = None,
+) -> Image:
+    """Read a scan from a file, the folder of one series, or a `Case`.
+
+    Args:
+        spacing: replaces the header's; see `Image.with_spacing`.
+        orientation: replaces the header's; see `Image.with_orientation`.
+        region: which of a DICOM image's ultrasound regions to take, from 1, if it has several.
+    """
+    return _as_scan(read_voxels(source, region, spacing is not None), spacing, orientation)
 
 
 def image_from_array(voxels: np.ndarray, spacing: Sequence[float] | None, orientation: str | None = None) -> Image:
@@ -105,33 +126,3 @@ def image_from_array(voxels: np.ndarray, spacing: Sequence[float] | None, orient
     image = Image(name, voxels.reshape((*shape, 1)[:3]), LPS_TO_RAS, (False,) * 3, grid_header(shape, LPS_TO_RAS))
     image = _as_scan(_checked(image), spacing, orientation)
     return replace(image, grid=grid_header(shape, image.affine))
-
-
-def read_mask(path: str | Path, label: int | None = None, *, if_several: bool = False) -> Image:
-    """Read a label image as booleans: the voxels equal to `label` or, without one, to its only non-zero value.
-
-    With `if_several`, `label` is ignored for a file that has only one such value.
-    """
-    image = _read_file(Path(path))
-    mask = image.voxels != 0
-    values = np.unique(image.voxels.T[mask.T])
-    if label is not None and (len(values) > 1 or not if_several):
-        mask = image.voxels == label
-    elif len(values) > 1:
-        listed = ", ".join(f"{value:g}" for value in values[:6]) + ", ..." * (len(values) > 6)
-        raise InputError(f"{path}: it holds several label values ({listed}); choose one with --label VALUE")
-    return replace(image, voxels=mask)
-
-
-def check_same_grid(image: Image, reference: Image) -> None:
-    """Require the same voxel centres, to a tenth of a voxel. The order and direction of the axes may differ."""
-    shape, expected = image.axial(image.voxels).shape, reference.axial(reference.voxels).shape
-    corners = np.array(list(np.ndindex(2, 2, 2))) * np.subtract(shape, 1)
-    moved = apply_affine(np.linalg.inv(reference.axial_affine) @ image.axial_affine, corners)
-    if shape != expected:
-        cause = f"size {image.stored_shape} against {reference.stored_shape}"
-    elif np.abs(moved - corners).max() > 0.1:
-        cause = "same size, but another spacing, origin or direction"
-    else:
-        return
-    raise InputError(f"{image.name}: it is on another grid than {reference.name} ({cause}); resample it to that grid")

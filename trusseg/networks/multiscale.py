@@ -132,9 +132,13 @@ class MultiScaleNet(nn.Module):
             for (coarse, width), skip in zip(pairwise([widths[-1], *decoder_widths]), widths[-2::-1], strict=False)
         )
         self.head = nn.Conv2d(decoder_widths[-1], 1, 1)
+        # Start near "no gland" and steep enough to become sure soon; PyTorch's default wastes the first epochs.
+        nn.init.normal_(self.head.weight, std=0.4 if batch_norm else 0.01)
+        self.head.bias = nn.Parameter(torch.tensor([-2.0]))
         self.output_stride = 2 ** (LEVELS - 1 - len(decoder_widths))
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def features(self, image: torch.Tensor) -> torch.Tensor:
+        """What the head reads."""
         finer = self.finest(image)
         levels = [finer]
         for index, level in enumerate(self.encoder):
@@ -144,5 +148,10 @@ class MultiScaleNet(nn.Module):
         features = levels.pop()
         for level in self.decoder:
             features = level(features, levels.pop())
-        logits = self.head(features).float()
-        return F.interpolate(logits, scale_factor=float(self.output_stride), mode="bilinear")
+        return features
+
+    def at_full_size(self, outputs: torch.Tensor) -> torch.Tensor:
+        return F.interpolate(outputs.float(), scale_factor=float(self.output_stride), mode="bilinear")
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.at_full_size(self.head(self.features(image)))

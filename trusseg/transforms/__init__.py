@@ -5,15 +5,19 @@ from trusseg.transforms.fan import CropToFand, NormalizeFand
 from trusseg.transforms.fusion import FuseMembersd, KeepLargestGlandd, SmoothAcrossSlicesd
 from trusseg.transforms.loading import LoadAxiald
 from trusseg.transforms.probe import TurnProbeBackd
+from trusseg.transforms.refinement import RefineShaped
 from trusseg.transforms.resampling import ResampleInPlaned, RestoreGridd
+from trusseg.transforms.review import FlagForReviewd
 
 __all__ = [
     "CropToFand",
+    "FlagForReviewd",
     "FuseMembersd",
     "KeepLargestGlandd",
     "LoadAxiald",
     "NormalizeFand",
     "RandUltrasoundBatchd",
+    "RefineShaped",
     "ResampleInPlaned",
     "RestoreGridd",
     "SmoothAcrossSlicesd",

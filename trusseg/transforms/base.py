@@ -17,6 +17,8 @@ SOURCE = "source"  # The `trusseg.io.Image` that was read.
 TURNED = "turned"  # Whether the working grid is flipped in Y, because the probe was in front.
 MEAN = "mean"  # The members' mean probability on the working grid.
 SOFT = "soft"  # The final soft map on the working grid.
+REFINED = "refined"  # For each Z, whether a shape model changed it.
+REVIEW = "review"  # The reasons for a second look.
 AGREEMENT = "agreement"  # The members' mean pairwise Dice for each Z.
 
 Data = dict[Hashable, Any]

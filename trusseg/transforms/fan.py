@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from trusseg.errors import InputError
-from trusseg.io.read import SPACING_FIX
+from trusseg.io.image import SPACING_FIX
 from trusseg.transforms.base import SOURCE, Data, VolumeTransform, array_of, spacing_of
 
 MAX_FAN_MM = 300

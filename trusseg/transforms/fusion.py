@@ -34,8 +34,21 @@ class FuseMembersd(VolumeTransform):
         return data[MEAN]
 
 
+def _imaged(data: Data) -> np.ndarray:
+    return array_of(data["image"]).max(axis=(0, 1, 2)) > 0
+
+
+def imaged_range(data: Data) -> slice:
+    """The slices from the first with any echo to the last. Beyond them is padding, not the end of the gland."""
+    imaged = np.flatnonzero(_imaged(data))
+    return slice(imaged[0], imaged[-1] + 1) if imaged.size else slice(0, 0)
+
+
 class SmoothAcrossSlicesd(VolumeTransform):
-    """A Gaussian of `sigma_mm` along the patient's length. Frames with no known distance are left alone."""
+    """A Gaussian of `sigma_mm` along the patient's length. Frames with no known distance are left alone.
+
+    A black slice says nothing: within the sweep it takes after its neighbours, and beyond it stays empty.
+    """
 
     def __init__(self, keys: KeysCollection, *, sigma_mm: float) -> None:
         super().__init__(keys)
@@ -46,31 +59,52 @@ class SmoothAcrossSlicesd(VolumeTransform):
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         if (distance_mm := data[SOURCE].slice_distance_mm) is None:
             return volume
-        sigma = min(self.sigma_mm / distance_mm, volume.shape[-1])
-        # A slice with no echo says nothing of its neighbours, and must not get their contour.
-        imaged = (array_of(data["image"]).max(axis=(0, 1, 2)) > 0).astype(np.float32)
-        smooth, weight = (
-            ndimage.gaussian_filter1d(values, sigma, mode="nearest") for values in (array_of(volume) * imaged, imaged)
+        sweep, sigma = imaged_range(data), min(self.sigma_mm / distance_mm, volume.shape[-1])
+        imaged = _imaged(data)[sweep].astype(np.float32)
+        total, weight = (
+            ndimage.gaussian_filter1d(values, sigma, mode="nearest")
+            for values in (array_of(volume)[..., sweep] * imaged, imaged)
         )
-        return MetaTensor(torch.from_numpy(smooth * imaged / np.maximum(weight, 1e-6)), affine=volume.affine)
+        smooth = np.zeros(volume.shape, np.float32)
+        smooth[..., sweep] = np.minimum(total / np.maximum(weight, 1e-12), 1)
+        return MetaTensor(torch.from_numpy(smooth), affine=volume.affine)
 
 
-def _largest_filled(probability: np.ndarray) -> np.ndarray:
-    """Clear all of an (X, Y, Z) map over 0.5 but its largest piece, and fill that piece's holes in each slice."""
-    pieces, count = ndimage.label(probability > 0.5)
-    if not count:
+def largest_filled(probability: np.ndarray, gap: int = 0) -> np.ndarray:
+    """Clear all of an (X, Y, Z) map over 0.5 but its largest piece, and fill that piece's holes in each slice.
+
+    Pieces with at most `gap` slices between them count as one.
+    """
+    inside = probability > 0.5
+    if not inside.any():
         return probability
-    largest = pieces == 1 + np.argmax(np.bincount(pieces.ravel())[1:])
+    (box,) = ndimage.find_objects(inside.view(np.uint8))
+    inside, kept = inside[box], probability.copy()
+    pieces, _ = ndimage.label(ndimage.maximum_filter1d(inside, gap + 1, mode="constant"))
+    largest = inside & (pieces == np.argmax(np.bincount(pieces[inside])))
     in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
-    holes = ndimage.binary_fill_holes(largest, in_plane) & ~largest
-    return np.where(holes, 1, np.where((pieces > 0) & ~largest, 0, probability))
+    around, _ = ndimage.label(
+        np.pad(~largest, [(1, 1), (1, 1), (0, 0)], constant_values=True), np.pad(in_plane, [(0, 0), (0, 0), (1, 1)])
+    )
+    kept[box][inside & ~largest] = 0
+    kept[box][~largest & (around != around[0, 0])[1:-1, 1:-1]] = 1
+    return kept
 
 
 class KeepLargestGlandd(VolumeTransform):
-    """Keeps one connected gland without holes, or one a frame where frames have no known distance. Stays soft."""
+    """Keeps one gland without holes, or one a frame where frames have no known distance. The map stays soft.
+
+    Slices that fail over up to `gap_mm` do not cut the gland in two.
+    """
+
+    def __init__(self, keys: KeysCollection, *, gap_mm: float = 5.5) -> None:
+        super().__init__(keys)
+        self.gap_mm = gap_mm
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         probability = array_of(volume)[0]
-        parts = 1 if data[SOURCE].slice_distance_mm else probability.shape[2]
-        kept = np.concatenate([_largest_filled(part) for part in np.split(probability, parts, axis=2)], axis=2)
+        if distance_mm := data[SOURCE].slice_distance_mm:
+            kept = largest_filled(probability, min(int(self.gap_mm / distance_mm), probability.shape[2]))
+        else:
+            kept = np.dstack([largest_filled(frame) for frame in np.dsplit(probability, probability.shape[2])])
         return MetaTensor(torch.from_numpy(kept)[None], affine=volume.affine)

@@ -12,7 +12,7 @@ from trusseg.transforms.base import SOURCE, Data, VolumeTransform
 
 def axial_volume(image: Image) -> MetaTensor:
     """A copy of the voxels as (1, left, posterior, superior)."""
-    voxels = image.axial(image.voxels)
+    voxels = image.axial(image.ultrasound)
     # Narrow types stay narrow, and each slice contiguous as files have it, which keeps this copy cheap.
     dtype = voxels.dtype.type if voxels.dtype.itemsize <= 2 else np.float32
     slices = torch.from_numpy(np.array(voxels.T, dtype=dtype, order="C"))

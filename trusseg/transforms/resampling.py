@@ -65,16 +65,21 @@ class ResampleInPlaned(VolumeTransform):
         return resample_in_plane(volume, volume.affine.numpy() @ to_source, size.tolist())
 
 
+def to_input_grid(volume: MetaTensor, source: Image, *, threshold: bool) -> np.ndarray:
+    """A working-grid map on the source's own grid and axis order: as float32, or thresholded at 0.5 as uint8."""
+    shape = source.axial(source.voxels).shape
+    slices = torch.empty(shape[::-1], dtype=torch.uint8 if threshold else torch.float32)
+    for chunk, values in _resampled_chunks(volume, source.axial_affine, shape[:2]):
+        slices[chunk] = values > 0.5 if threshold else values.clamp(0, 1)
+    to_stored = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), source.to_lps)
+    restored = np.array(orientations.apply_orientation(slices.numpy().T, to_stored), order="F")
+    return source.within_region(restored)
+
+
 class RestoreGridd(VolumeTransform):
-    """The way back: interpolates a probability map to the input's own grid and axis order, and thresholds last."""
+    """The way back: interpolates a probability map to the input's own grid, and thresholds last."""
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
-        source: Image = data[SOURCE]
         data[SOFT] = volume
-        shape = source.axial(source.voxels).shape
-        slices = torch.empty(shape[::-1], dtype=torch.uint8)
-        for chunk, probability in _resampled_chunks(volume, source.axial_affine, shape[:2]):
-            slices[chunk] = probability > 0.5
-        to_stored = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), source.to_lps)
-        mask = np.array(orientations.apply_orientation(slices.numpy().T, to_stored), order="F")
-        return MetaTensor(torch.from_numpy(mask)[None], affine=torch.as_tensor(source.affine))
+        mask = to_input_grid(volume, data[SOURCE], threshold=True)
+        return MetaTensor(torch.from_numpy(mask)[None], affine=torch.as_tensor(data[SOURCE].affine))

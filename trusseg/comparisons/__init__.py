@@ -1,0 +1,1 @@
+"""The methods that Karimi et al. 2019 compare their ensemble with. Prediction and training never import them."""

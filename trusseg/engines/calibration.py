@@ -1,0 +1,31 @@
+"""The agreement gate of a newly trained ensemble.
+
+Four of the five members have seen any training patient, so their agreement on one is too high to set the gate by.
+What can be measured is how well the fifth, which has not, agrees with them.
+"""
+
+import numpy as np
+
+from trusseg.metrics import dice
+
+GATED_SHARE = 0.22  # Of the slices with gland, on patients like the training ones.
+# Both measured on a development ensemble with withheld patients; `benchmarks/development.py` prints them.
+_DISAGREEMENT_RATIO = 1.0
+_TYPICAL_GATE = 0.92
+_TYPICAL_PATIENTS = 5  # The typical gate counts as much as this many of the user's own.
+
+
+def held_out_agreement(masks: np.ndarray, held_out: int) -> np.ndarray:
+    """For each Z of (members, X, Y, Z) masks, the held-out member's mean Dice with each of the others."""
+    return np.mean([dice(masks[held_out], other, axis=(0, 1)) for other in np.delete(masks, held_out, axis=0)], axis=0)
+
+
+def calibrate_gate(held_out_agreements: np.ndarray, patients: int) -> float:
+    """The agreement that `GATED_SHARE` of a new patient's slices should fall under.
+
+    With few patients it leans on the typical gate. It stays within 0.8 to 0.97, so that a poor model cannot excuse
+    its own disagreement.
+    """
+    own = 1 - _DISAGREEMENT_RATIO * (1 - np.quantile(held_out_agreements, GATED_SHARE))
+    gate = np.average([own, _TYPICAL_GATE], weights=[patients, _TYPICAL_PATIENTS])
+    return round(float(np.clip(gate, 0.8, 0.97)), 3)

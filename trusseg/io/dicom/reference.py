@@ -1,0 +1,163 @@
+"""The images that an RTSTRUCT or SEG refers to: the source's own, or a series derived from it."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from nibabel.affines import apply_affine, voxel_sizes
+from pydicom import Dataset, config, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataset import FileMetaDataset
+from pydicom.valuerep import validate_value
+
+from trusseg.io.dicom.files import Frame, frame_count
+from trusseg.io.image import LPS_TO_RAS, Image
+from trusseg.version import __version__
+
+_PATIENT_AND_STUDY = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
+)
+_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
+_IDENTIFIERS = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")
+
+
+class Structure(NamedTuple):
+    """A mask to export, shaped like its image's voxels. `is_target` marks one with margins."""
+
+    name: str
+    mask: np.ndarray
+    is_target: bool = False
+
+    @property
+    def colour(self) -> tuple[int, int, int]:
+        return (255, 80, 80) if self.is_target else (60, 245, 225)
+
+
+class Reference(NamedTuple):
+    """Frames, the affine from their (column, row, frame) to LPS, and the image that they show."""
+
+    frames: Sequence[Frame]
+    affine: np.ndarray
+    image: Image
+    is_derived: bool
+
+    def arrange(self, array: np.ndarray) -> np.ndarray:
+        """From the image's axis order to (column, row, frame)."""
+        return self.image.axial(array) if self.is_derived else array.reshape(self.image.voxels.shape)
+
+
+def decimals(values: Iterable[float]) -> list[str]:
+    """Nine significant digits, which always fit the 16 characters of a decimal string."""
+    return [f"{value + 0.0:.9g}" for value in values]
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    dataset.update(attributes)  # type: ignore[arg-type]
+    return dataset
+
+
+def patient_and_study(source: Dataset) -> Dataset:
+    """The source's patient and study. Values that break the standard are left empty, except the patient's identity."""
+    copied = item(
+        SpecificCharacterSet="ISO_IR 192", StudyInstanceUID=source.get("StudyInstanceUID") or uid.generate_uid(None)
+    )
+    for keyword in (*_PATIENT_AND_STUDY, *(keyword for keyword in _IF_PRESENT if source.get(keyword))):
+        value = str(source.get(keyword) or "")
+        setattr(copied, keyword, value if keyword in ("PatientName", "PatientID") else "")
+        with suppress(ValueError):
+            validate_value(dictionary_VR(keyword), value, config.RAISE)
+            setattr(copied, keyword, value)
+    if copied.PatientSex not in ("M", "F", "O"):
+        copied.PatientSex = ""
+    return copied
+
+
+def new_instance(context: Dataset, sop_class: str, modality: str, series_uid: str, description: str) -> Dataset:
+    """What all of our objects share. `context` gives the patient, the study and the frame of reference."""
+    dataset, now = patient_and_study(context), datetime.now()
+    dataset.update(
+        item(
+            SOPClassUID=sop_class,
+            SOPInstanceUID=uid.generate_uid(None),
+            InstanceCreationDate=f"{now:%Y%m%d}",
+            InstanceCreationTime=f"{now:%H%M%S}",
+            Modality=modality,
+            SeriesInstanceUID=series_uid,
+            SeriesNumber=900,
+            SeriesDescription=description,
+            InstanceNumber=1,
+            FrameOfReferenceUID=context.FrameOfReferenceUID,
+            PositionReferenceIndicator="",
+            Manufacturer="trusseg",
+            SoftwareVersions=__version__,
+        )
+    )
+    dataset.file_meta = FileMetaDataset(item(TransferSyntaxUID=uid.ImplicitVRLittleEndian))
+    return dataset
+
+
+def source_reference(image: Image) -> Reference | None:
+    """The source itself, if it is DICOM with positions and a frame of reference, and its spacing was not replaced."""
+    if image.dicom is None or image.dicom.affine is None:
+        return None
+    frames, affine = image.dicom
+    steps = 3 if len(frames) > 1 else 2
+    if not np.allclose(voxel_sizes(affine)[:steps], image.spacing_mm[:steps], rtol=1e-4):
+        return None
+    if not all(frame.header.get(keyword) for frame in frames for keyword in _IDENTIFIERS):
+        return None
+    if len({frame.header.SOPInstanceUID for frame in frames}) * frame_count(frames[0].header) != len(frames):
+        return None
+    return Reference(frames, LPS_TO_RAS @ affine * [*image.spacing_mm / voxel_sizes(affine), 1], image, False)
+
+
+def _as_bytes(voxels: np.ndarray) -> np.ndarray:
+    if voxels.dtype == np.uint8:
+        return voxels
+    low, high = float(voxels.min()), float(voxels.max())
+    return np.round((voxels.astype(np.float32) - low) * (255 / ((high - low) or 1))).astype(np.uint8)
+
+
+def write_derived_series(folder: Path, image: Image) -> Reference:
+    """Write the axial slices as 8-bit ultrasound images with positions, in the source's study or in a new one."""
+    affine = LPS_TO_RAS @ image.axial_affine
+    spacing_mm = voxel_sizes(affine)
+    left, _, right = np.linalg.svd(affine[:3, :2] / spacing_mm[:2], full_matrices=False)
+    cosines = left @ right  # DICOM allows no shear within a slice.
+    affine[:3, :2] = cosines * spacing_mm[:2]
+    source = image.dicom.frames[0].header if image.dicom else Dataset()
+    context = patient_and_study(source)
+    context.FrameOfReferenceUID, series_uid = uid.generate_uid(None), uid.generate_uid(None)
+    caveat = "" if image.oriented_by else " The source gave no orientation: left, right, head and foot are assumed."
+    lossy = (
+        any(frame.header.get("LossyImageCompression") == "01" for frame in image.dicom.frames) if image.dicom else False
+    )
+    folder.mkdir(parents=True)
+    frames = []
+    for index, pixels in enumerate(_as_bytes(image.axial(image.ultrasound)).T):
+        dataset = new_instance(context, uid.UltrasoundImageStorage, "US", series_uid, "Derived by trusseg")
+        dataset.update(
+            item(
+                ImageType=["DERIVED", "SECONDARY"],
+                DerivationDescription=f"Axial slices with positions, for structures to refer to.{caveat}",
+                BodyPartExamined="PROSTATE",
+                InstanceNumber=index + 1,
+                PatientOrientation=["L", "P"],
+                ImagePositionPatient=decimals(apply_affine(affine, (0, 0, index))),
+                ImageOrientationPatient=decimals(cosines.T.ravel()),
+                PixelSpacing=decimals(spacing_mm[1::-1]),
+                SliceThickness=decimals(spacing_mm[2:])[0],
+                **({"LossyImageCompression": "01"} if lossy else {}),
+            )
+        )
+        dataset.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 8, generate_instance_uid=False)
+        path = folder / f"{index + 1:04d}.dcm"
+        dataset.save_as(path, enforce_file_format=True)
+        del dataset.PixelData
+        frames.append(Frame(path, dataset, 0))
+    return Reference(frames, affine, image, True)

@@ -1,0 +1,89 @@
+"""Writing a DICOM Segmentation, through highdicom."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from nibabel.affines import apply_affine, voxel_sizes
+from pydicom import Dataset, uid
+
+from trusseg.io.dicom.files import frame_count
+from trusseg.io.dicom.reference import Reference, Structure, decimals, item, patient_and_study
+from trusseg.version import __version__
+
+_ANATOMY = hd.sr.CodedConcept("91723000", "SCT", "Anatomical Structure")
+_PROSTATE = hd.sr.CodedConcept("41216001", "SCT", "Prostate")
+_REGION = hd.sr.CodedConcept("309825002", "SCT", "Spatial and Relational Concept")
+_TARGET = hd.sr.CodedConcept("228793007", "SCT", "PTV")
+_ARTIFICIAL_INTELLIGENCE = hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
+
+
+def _sources(reference: Reference) -> list[Dataset]:
+    """Stand-ins for the referenced files with what highdicom reads, whole and valid, as real exports seldom have it."""
+    spacing_mm = voxel_sizes(reference.affine)
+    measures = item(PixelSpacing=decimals(spacing_mm[1::-1]), SliceThickness=decimals(spacing_mm[2:])[0])
+    orientation = item(ImageOrientationPatient=decimals((reference.affine[:3, :2] / spacing_mm[:2]).T.ravel()))
+    sources: dict[str, Dataset] = {}
+    for index, frame in sorted(enumerate(reference.frames), key=lambda pair: pair[1].place):
+        header = frame.header
+        position = item(ImagePositionPatient=decimals(apply_affine(reference.affine, (0, 0, index))))
+        if (source := sources.get(header.SOPInstanceUID)) is None:
+            source = sources[header.SOPInstanceUID] = patient_and_study(header)
+            for keyword in (
+                "SOPClassUID",
+                "SOPInstanceUID",
+                "SeriesInstanceUID",
+                "FrameOfReferenceUID",
+                "Rows",
+                "Columns",
+            ):
+                source[keyword] = header[keyword]
+            source.LossyImageCompression = "01" if header.get("LossyImageCompression") == "01" else "00"
+            if frame_count(header) > 1:
+                shared = item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
+                source.SharedFunctionalGroupsSequence, source.PerFrameFunctionalGroupsSequence = [shared], []
+                source.NumberOfFrames = frame_count(header)
+        if frame_count(header) > 1:
+            source.PerFrameFunctionalGroupsSequence.append(item(PlanePositionSequence=[position]))
+        else:
+            for part in (measures, orientation, position):
+                source.update(part)
+    return list(sources.values())
+
+
+def write_seg(path: Path, structures: Sequence[Structure], reference: Reference, description: str) -> None:
+    """Of the BINARY type, which older readers know too, with a frame for every slice."""
+    algorithm = hd.AlgorithmIdentificationSequence("trusseg", _ARTIFICIAL_INTELLIGENCE, __version__)
+    segments = []
+    for number, structure in enumerate(structures, 1):
+        category, kind = (_REGION, _TARGET) if structure.is_target else (_ANATOMY, _PROSTATE)
+        colour = hd.color.CIELabColor.from_rgb(*structure.colour)
+        segments.append(
+            hd.seg.SegmentDescription(
+                number, structure.name, category, kind, "AUTOMATIC", algorithm, display_color=colour
+            )
+        )
+        segments[-1].SegmentDescription = description
+    in_file_order = np.argsort([frame.place for frame in reference.frames], kind="stable")
+    masks = np.stack([reference.arrange(structure.mask).T[in_file_order] for structure in structures], axis=-1)
+    segmentation = hd.seg.Segmentation(
+        source_images=_sources(reference),
+        pixel_array=masks.astype(np.uint8),
+        segmentation_type="BINARY",
+        segment_descriptions=segments,
+        series_instance_uid=uid.generate_uid(None),
+        series_number=901,
+        sop_instance_uid=uid.generate_uid(None),
+        instance_number=1,
+        manufacturer="trusseg",
+        manufacturer_model_name="trusseg",
+        software_versions=__version__,
+        device_serial_number="0",
+        content_label="UNAPPROVED",
+        content_description="Automatic and unapproved",
+        series_description="trusseg, unapproved",
+        omit_empty_frames=False,
+        specific_character_set="ISO_IR 192",
+    )
+    segmentation.save_as(path, enforce_file_format=True)

@@ -1,0 +1,111 @@
+"""Finding label files, and the names of their values."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from trusseg.errors import InputError, one_line
+from trusseg.io.cases import LABEL_FOLDERS, MASK_FILE, Case, case_name, find_cases
+from trusseg.io.formats import kind_of
+from trusseg.io.image import Image
+from trusseg.io.masks import read_mask
+from trusseg.io.naming import Label
+from trusseg.io.read import read_voxels
+
+
+class LabelSource(NamedTuple):
+    """A case's label files, of which there should be one, the DICOM image that they reference, and value names."""
+
+    name: str
+    files: tuple[Path, ...]
+    series: Case | None = None
+    names: dict[int, str] | None = None
+
+    def read(self, label: Label, grid: Image | None = None, *, if_several: bool = False) -> Image:
+        """On `grid` where the format needs one; without it, on the series."""
+        first, *others = self.files
+        if others:
+            raise InputError(f"{first}: {others[0].name} is a label of the same case; keep one of them")
+        grid = read_voxels(self.series) if grid is None and self.series else grid
+        return read_mask(first, label, grid, names=self.names, if_several=if_several)
+
+
+def child(folder: Path, names: Sequence[str]) -> Path | None:
+    """The first of these entries that a folder has, in any letter case."""
+    entries = {path.name.casefold(): path for path in sorted(folder.glob("*"))}
+    return next((entries[name] for name in names if name in entries), None)
+
+
+def _value_names(folder: Path) -> dict[int, str] | None:
+    """From the dataset.json beside a folder of labels: nnU-Net v2 maps names to values, the Decathlon the reverse."""
+    if (path := child(folder.absolute().parent, ["dataset.json"])) is None:
+        return None
+    try:
+        labels = json.loads(path.read_bytes()).get("labels", {})
+        pairs = [(key, value) if key.isdecimal() else (value, key) for key, value in labels.items()]
+        return {int(value): str(name) for value, name in pairs if not isinstance(value, list) and int(value)}
+    except (ValueError, AttributeError, TypeError) as error:
+        raise InputError(f"{path}: its labels cannot be read ({one_line(error)}); correct or remove it") from error
+
+
+def _in_exports(inputs: Iterable[Path]) -> list[LabelSource]:
+    return [LabelSource(case.name, case.structures, case) for case in find_cases(inputs) if case.structures]
+
+
+def _loose(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Label files with their cases' names. An RTSTRUCT or SEG may have a folder of its own, named after the case."""
+    for path in sorted(folder.glob("[!.]*")):
+        if not path.is_dir() and kind_of(path):
+            yield case_name(path), path
+        elif path.is_dir():
+            yield from ((case_name(path), file) for file in sorted(path.glob("[!.]*")) if kind_of(file) == "dicom")
+
+
+def find_labels(path: Path) -> dict[str, LabelSource]:
+    """Labels by case name in lower case: one file, `predict`'s output, DICOM exports, a data set, or a plain folder."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder; check the path")
+    path = path / MASK_FILE if (path / MASK_FILE).exists() else path
+    if not path.is_dir():
+        beside = _in_exports(filter(Path.is_file, path.parent.iterdir())) if kind_of(path) == "dicom" else []
+        found = [source._replace(files=(path,)) for source in beside if path in source.files][:1]
+        found = found or [LabelSource(case_name(path), (path,), names=_value_names(path.parent))]
+    elif masks := sorted(path.glob(f"[!.]*/{MASK_FILE}")):
+        found = [LabelSource(case_name(mask), (mask,)) for mask in masks]
+    elif not (found := _in_exports([folder := child(path, LABEL_FOLDERS) or path])):
+        files, names = defaultdict(list), _value_names(folder)
+        for name, file in _loose(folder):
+            files[name.casefold()].append((name, file))
+        found = [LabelSource(pairs[0][0], tuple(file for _, file in pairs), names=names) for pairs in files.values()]
+    return {source.name.casefold(): source for source in found}
+
+
+def require_labels(path: Path) -> dict[str, LabelSource]:
+    if not (sources := find_labels(path)):
+        raise InputError(f"{path}: this folder holds no label; name the folder that the labels are in")
+    return sources
+
+
+def require_gland(mask: Image, label: Label) -> Image:
+    if not mask.voxels.any():
+        cause = "it is empty" if label is None else f"no voxel has the label {label}"
+        raise InputError(f"{mask.name}: {cause}; outline the gland or remove the case")
+    return mask
+
+
+def read_glands(folders: Iterable[Path], label: Label) -> Iterator[Image]:
+    """Every mask in the folders. Once all are read, one error names each that is empty, unreadable or has no size."""
+    problems = []
+    for source in (source for folder in folders for source in require_labels(folder).values()):
+        try:
+            mask = require_gland(source.read(label), label)
+            if not all(mask.known_steps[axis] for axis in mask.plane_axes):
+                raise InputError(f"{mask.name}: its header gives no pixel size; correct the header")
+        except InputError as error:
+            problems.append(str(error))
+        else:
+            yield mask
+    if problems:
+        raise InputError("\n".join(problems))

@@ -1,0 +1,70 @@
+"""Shape refinement of the uncertain slices, on the working grid."""
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from scipy.special import expit
+
+from trusseg.errors import InputError
+from trusseg.metrics import gland_regions
+from trusseg.shape_model.contours import signed_distance
+from trusseg.shape_model.gland_refinement import refine_gland
+from trusseg.shape_model.outline_fit import fit_outline
+from trusseg.shape_model.shapes import Shapes
+from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, SOURCE, Data, VolumeTransform, array_of, spacing_of
+from trusseg.transforms.fusion import imaged_range, kohavi_wolpert, largest_filled
+
+METHODS = ("none", "paper", "gland")
+_SMALLEST_FIT_PIXELS = 30
+_EDGE_REACH_PIXELS = 6.0
+
+
+def fit_slices(
+    probability: np.ndarray, certainty: np.ndarray, chosen: np.ndarray, ordered: bool, shapes: Shapes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Replace the chosen slices of an (X, Y, Z) map by eq. 9's fit. Returns the map, and which slices changed.
+
+    Slices that are not `ordered` along the gland all take the mid-gland model.
+    """
+    initial, fitted = probability > 0.5, probability.copy()
+    areas = initial.sum(axis=(0, 1))
+    regions = gland_regions(areas > 0) if ordered else ["mid"] * len(areas)
+    changed = chosen & (areas >= _SMALLEST_FIT_PIXELS)
+    for z in np.flatnonzero(changed):
+        outline = fit_outline(shapes.outlines[regions[z]], initial[..., z], certainty[..., z])
+        fitted[..., z] = expit(-signed_distance(outline, initial.shape[:2], _EDGE_REACH_PIXELS))
+    return fitted, changed
+
+
+class RefineShaped(VolumeTransform):
+    """Refines the slices whose agreement is under `gate`.
+
+    Args:
+        method: "none"; "paper", which fits each slice on its own; or "gland", which fits one surface to all slices.
+            A single slice, and frames with no known distance, get "paper" in place of "gland".
+    """
+
+    def __init__(self, keys: KeysCollection, *, method: str, shapes: Shapes, gate: float) -> None:
+        super().__init__(keys)
+        if method not in METHODS:
+            raise InputError(f"there is no refinement {method!r}; choose one of {', '.join(METHODS)}")
+        self.method, self.shapes, self.gate = method, shapes, gate
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        probability, agreement = array_of(volume)[0].copy(), data[AGREEMENT]
+        changed = data[REFINED] = np.zeros(len(agreement), bool)
+        if self.method == "none" or probability.max() <= 0.5:
+            return volume
+        is_sweep, imaged = data[SOURCE].slice_distance_mm is not None, imaged_range(data)
+        if self.method == "gland" and is_sweep and imaged.stop - imaged.start > 1:
+            probability[..., imaged], changed[imaged] = refine_gland(
+                probability[..., imaged], agreement[imaged], self.gate, spacing_of(volume), self.shapes.gland
+            )
+            probability = largest_filled(probability)
+        else:
+            certainty = 1 - kohavi_wolpert(array_of(data[MEAN])[0])
+            probability, data[REFINED] = fit_slices(
+                probability, certainty, agreement < self.gate, is_sweep, self.shapes
+            )
+        return MetaTensor(torch.from_numpy(probability)[None], affine=volume.affine)

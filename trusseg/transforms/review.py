@@ -1,0 +1,92 @@
+"""Which slices and cases need a second look, each with its reason in plain words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from scipy import ndimage
+
+from trusseg.metrics import dice
+from trusseg.shape_model.shapes import Shapes
+from trusseg.transforms.base import AGREEMENT, MEAN, REVIEW, SOURCE, TURNED, Data, VolumeTransform, array_of, spacing_of
+from trusseg.transforms.fusion import imaged_range
+
+LOW_AGREEMENT = "Low agreement: the networks draw this slice differently."
+NO_GLAND = "No gland was found."
+GAP = "No gland was found on this slice, though there is on both sides."
+RESHAPED = "Implausible shape: the networks' outline was far from that of a whole gland."
+CUT_OFF = "The gland may be cut off by the edge of the field of view."
+SWEEP_CUT_OFF = "The gland is cut off by the field of view: the sweep stops inside it, so the volume is too low."
+MOSTLY_UNSURE = "Low agreement: the networks disagree over most of the gland."
+UNFAMILIAR = "The image is unlike the training data: it may not be an axial, transrectal view of a prostate."
+PROBE_IN_FRONT = "The probe is on the side where the header says anterior: the orientation may be wrong."
+
+_RESHAPED_DICE = 0.8
+_ON_THE_EDGE = 0.3  # Of the outline.
+_OPEN_END = 0.75  # Of the largest area. An ellipsoid cut there loses a sixth of its volume.
+_SIZE_RANGE = (0.45, 1.8)  # Times the typical width, height and length.
+_LONGEST_RATIO = 2.0  # Between any two sides, each over its typical size.
+
+
+class Review(NamedTuple):
+    """Reasons for the case, and for each slice from inferior to superior."""
+
+    case: list[str]
+    slices: list[list[str]]
+
+
+def _on_the_edge(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """For each Z, whether much of the outline runs along the edge of the picture."""
+    inner = ndimage.binary_erosion(ndimage.binary_fill_holes(image.any(axis=2)), iterations=2)
+    outline = mask & ~ndimage.binary_erosion(mask, ndimage.generate_binary_structure(2, 1)[..., None])
+    return (outline & ~inner[..., None]).sum(axis=(0, 1)) > _ON_THE_EDGE * outline.sum(axis=(0, 1))
+
+
+class FlagForReviewd(VolumeTransform):
+    """Notes the reasons for review of the final soft map, which it leaves as it is."""
+
+    def __init__(self, keys: KeysCollection, *, shapes: Shapes, gate: float) -> None:
+        super().__init__(keys)
+        self.typical_mm, self.gate = shapes.typical_mm, gate
+
+    def _size_reasons(self, extent_mm: np.ndarray) -> Iterator[str]:
+        """For the width and height, and the length if it is whole."""
+        ratios = extent_mm / self.typical_mm[: len(extent_mm)]
+        sides = " x ".join(f"{side:.0f}" for side in extent_mm)
+        if ratios.min() < _SIZE_RANGE[0] or ratios.max() > _SIZE_RANGE[1]:
+            yield f"Implausible size: the outline measures {sides} mm. Check the pixel size."
+        elif ratios.max() > _LONGEST_RATIO * ratios.min():
+            yield f"Implausible shape: the outline measures {sides} mm."
+
+    def _case_reasons(self, mask: np.ndarray, cut_off: np.ndarray, data: Data) -> Iterator[str]:
+        areas, is_sweep = mask.sum(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
+        if np.average(data[AGREEMENT], weights=areas) < self.gate:
+            yield MOSTLY_UNSURE
+        if np.average(cut_off, weights=areas) > 1 / 3:
+            yield CUT_OFF
+        open_end = areas[imaged_range(data)][[0, -1]].max() / areas.max()
+        if is_sweep and open_end > _OPEN_END:
+            yield SWEEP_CUT_OFF
+        (box,) = ndimage.find_objects(mask.view(np.uint8))
+        extent_mm = mask[box].shape * spacing_of(data["image"])
+        yield from self._size_reasons(extent_mm if is_sweep and open_end < 0.5 else extent_mm[:2])
+        if data[TURNED]:
+            yield PROBE_IN_FRONT
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        mask, unrefined = array_of(volume)[0] > 0.5, array_of(data[MEAN])[0] > 0.5
+        found, is_sweep = mask.any(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
+        flags = {
+            LOW_AGREEMENT: data[AGREEMENT] < self.gate,
+            RESHAPED: dice(mask, unrefined, axis=(0, 1)) < _RESHAPED_DICE,
+            CUT_OFF: _on_the_edge(mask, array_of(data["image"])[0]),
+            GAP: ndimage.binary_fill_holes(found) & ~found & is_sweep,
+            NO_GLAND: ~found & (not is_sweep or not found.any()),
+        }
+        data[REVIEW] = Review(
+            case=list(self._case_reasons(mask, flags[CUT_OFF], data)) if found.any() else [NO_GLAND],
+            slices=[[reason for reason, raised in flags.items() if raised[z]] for z in range(len(found))],
+        )
+        return volume

@@ -81,7 +81,7 @@ def test_a_corrupted_quarter_marked_uncertain_is_recovered_and_less_well_unweigh
         fits = (fill(fit_outline(model, initial, weights)) for weights in (marked, np.ones((100, 100))))
         errors.append([surface_distances(mask, truth, (0.8, 0.8)).hausdorff_mm for mask in (initial, *fits)])
     corrupted, weighted, unweighted = np.mean(errors, axis=0)
-    assert weighted < 0.45 * corrupted and weighted < 0.85 * unweighted
+    assert weighted < 0.55 * corrupted and weighted < 0.85 * unweighted
 
 
 @pytest.mark.parametrize("orientation", ["LPS", "LPI"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from trusseg.metrics import dice
 
-GATED_SHARE = 0.22  # Of the slices with gland, on patients like the training ones.
+GATED_SHARE = 0.15  # Of the slices with gland, on patients like the training ones.
 # Both measured on a development ensemble with withheld patients; `benchmarks/development.py` prints them.
 _DISAGREEMENT_RATIO = 1.0
 _TYPICAL_GATE = 0.92

@@ -12,7 +12,7 @@ from trusseg.engines.empty_slices import erase_gland, noise_stacks, phantom_stac
 from trusseg.engines.recipe import FOLDS
 from trusseg.engines.stacks import Preprocessing, Stack, make_stack
 from trusseg.errors import InputError, plain_input_errors
-from trusseg.io.dataset import LabelledCase, read_dataset
+from trusseg.io.dataset import LabelledCase, read_dataset, read_sound_cases
 from trusseg.io.naming import Label
 
 MIN_PATIENTS = 2
@@ -85,10 +85,7 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
 
     def cases(self) -> Iterator[LabelledCase]:
         """The cases at their own resolution, read again one at a time."""
-        for case in read_dataset(self.folder, self.label):
-            if isinstance(case, InputError):
-                raise case
-            yield case
+        return read_sound_cases(self.folder, self.label)
 
     def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
         return self.stacks[self.case_of[index]].window(self.z_of[index], size)

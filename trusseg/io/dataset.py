@@ -85,3 +85,11 @@ def read_dataset(folder: Path, label: Label) -> Iterator[LabelledCase | InputErr
             yield _read_case(case, found, label, patients.get(case.name.casefold()))
         except InputError as error:
             yield error
+
+
+def read_sound_cases(folder: Path, label: Label) -> Iterator[LabelledCase]:
+    """The same, stopping at the first bad case."""
+    for case in read_dataset(folder, label):
+        if isinstance(case, InputError):
+            raise case
+        yield case

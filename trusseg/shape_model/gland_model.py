@@ -15,6 +15,7 @@ _DEGREES = np.repeat(np.arange(DEGREE + 1), 2 * np.arange(DEGREE + 1) + 1)
 _ORDERS = np.arange(len(_DEGREES)) - _DEGREES * (_DEGREES + 1)
 _ROWS, _COLUMNS = 90, 180  # The table of directions, in steps of two degrees.
 _MOST_POINTS = 2000
+_STRAY_MM = 5  # However uncertain a point is, this far from the surface it has lost most of its pull.
 
 
 class GlandModel(NamedTuple):
@@ -93,7 +94,9 @@ def fit_surface(model: GlandModel, boundary: Boundary, patch_mm2: float = 40, ro
         weighted = basis.T * (evidence * belief * radii**2)
         coefficients = np.linalg.solve(precision + weighted @ basis, precision @ model.mean + weighted @ np.log(radii))
         if remaining:
-            belief = 1 / (1 + ((radii - np.exp(basis @ coefficients)) / (2 * boundary.error_mm)) ** 2)
+            belief = (
+                1 + ((radii - np.exp(basis @ coefficients)) / np.minimum(2 * boundary.error_mm, _STRAY_MM)) ** 2
+            ) ** -2
             # The first degree is a shift. Moving the centre by it keeps the surface star-shaped around the centre.
             centre = centre + np.sqrt(3) * np.exp(coefficients[0]) * coefficients[[3, 1, 2]] * [-1, 1, 1]
     return Surface(centre, coefficients)

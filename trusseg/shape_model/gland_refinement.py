@@ -1,61 +1,89 @@
-"""Whole-gland refinement: trusted slices and the shape prior carry the uncertain ones, and say where the gland ends."""
+"""Whole-gland refinement: trusted slices and the shape prior carry the uncertain ones, and say where the gland ends.
 
-from typing import NamedTuple
+The constants were chosen on patients that the networks had not seen, and on sweeps that run past the gland.
+"""
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import expit, logit
 
 from trusseg.metrics import dice
-from trusseg.shape_model.gland_model import GlandModel, boundary_of, fit_surface
+from trusseg.shape_model.gland_model import Boundary, GlandModel, boundary_of, fit_surface
 
-_LEAST_SUPPORT = 0.5  # A surface that overlaps the prediction less is the prior's invention.
+# A boundary point's error: a floor, more as its slice's agreement falls, and more as its neighbourhood gets hazy.
+_LEAST_ERROR_MM, _DISAGREEMENT_MM, _HAZE_MM = 0.5, 12, 1.5
+_HAZE_WINDOW_MM, _HAZE_UNIT = 7, 0.25
+_PATCH_MM2 = 80
+_SURFACE_MM = 1  # This far from the surface counts as much as one unit of the networks' logit.
+_MOST_LOGIT = 3  # The cap on the networks' say, so that far from the surface the surface decides.
+_TRUST_POWER = 3  # Their say also falls with this power of their agreement.
+_TOLERANCE_MM = 1.5  # A slice that strays further from the surface is not trusted, however well the members agree.
+_CORE = 0.4  # Of the largest area.
+_FURTHEST_END = 1.25  # Over nine in ten ends of MRI glands lie within this, in `ellipsoid_positions`.
+_LEAST_SUPPORT = 0.5  # A surface whose Dice with the prediction is lower is the prior's invention.
 
 
-class Settings(NamedTuple):
-    """Chosen on patients that the networks had not seen, and on sweeps that run past the gland.
+def ellipsoid_positions(areas: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+    """Where each slice lies along the gland, from -1 at the apex to 1 at the base, going by its large slices alone.
 
-    Attributes:
-        least_error_mm: of a boundary point on a slice where the members agree fully.
-        disagreement_mm: the further error where their agreement is 0.
-        patch_mm2: the area over which errors are alike.
-        surface_mm: the distance from the surface that counts as much as one unit of the networks' logit.
-        most_logit: the networks' say is capped at this, so that far from the surface the surface decides.
-        least_overlap: a slice whose Dice with the surface is lower is not trusted, however well the members agree.
+    An ellipsoid's cross-section is a parabola in Z. Where the areas fit none, every slice gets 0.
     """
+    z = np.arange(len(areas))
+    core = (areas >= _CORE * areas.max()) & (agreement > 0)
+    if np.count_nonzero(core) < 4:
+        return np.zeros(len(z))
+    a, b, c = np.polyfit(z[core], areas[core], 2, w=(areas * agreement**_TRUST_POWER)[core] / areas.max() + 1e-6)
+    return (2 * a * z + b) / -np.sqrt(b**2 - 4 * a * c) if a < 0 < b**2 - 4 * a * c else np.zeros(len(z))
 
-    least_error_mm: float = 1.0
-    disagreement_mm: float = 20.0
-    patch_mm2: float = 100.0
-    surface_mm: float = 0.5
-    most_logit: float = 3.0
-    least_overlap: float = 0.85
+
+def _run_on(areas: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The slices past an end of the gland, if the networks draw on for longer there than glands go."""
+    return np.logical_or(*((side > 1) & areas[side > _FURTHEST_END].any() for side in (positions, -positions)))
 
 
-DEFAULTS = Settings()
+def _with_errors(
+    boundary: Boundary, uncertainty: np.ndarray, agreement: np.ndarray, spacing_mm: np.ndarray
+) -> Boundary:
+    at = (boundary.points_mm / spacing_mm).T
+    window = round(_HAZE_WINDOW_MM / spacing_mm[0])
+    haze = ndimage.map_coordinates(
+        ndimage.uniform_filter(uncertainty, window, axes=(0, 1)), at, order=0, mode="nearest"
+    )
+    disagreement = np.interp(at[2], np.arange(len(agreement)), 1 - agreement)
+    error_mm = _LEAST_ERROR_MM + _DISAGREEMENT_MM * disagreement + _HAZE_MM * (haze / _HAZE_UNIT) ** 3
+    return boundary._replace(error_mm=np.hypot(boundary.error_mm, error_mm))
 
 
 def refine_gland(
     probability: np.ndarray,
+    uncertainty: np.ndarray,
     agreement: np.ndarray,
+    *,
     gate: float,
     spacing_mm: np.ndarray,
     model: GlandModel,
-    settings: Settings = DEFAULTS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Refine an (X, Y, Z) map that holds one gland. Returns the map, and for each Z whether it was changed."""
-    boundary = boundary_of(probability, spacing_mm)
+    """Refine an (X, Y, Z) map that holds one gland, given Q of eq. 8. Returns the map, and which slices changed."""
+    inside = probability > 0.5
+    areas = inside.sum(axis=(0, 1))
+    positions = ellipsoid_positions(areas, agreement)
+    run_on, gaps = _run_on(areas, positions), ndimage.binary_fill_holes(areas > 0) & (areas == 0)
+    agreement = np.where(run_on | gaps, 0, agreement)  # Agreeing on these is no comfort.
+    first, last = np.flatnonzero(~run_on)[[0, -1]]
+    boundary = boundary_of(probability[..., first : last + 1], spacing_mm)
+    boundary.points_mm[:, 2] += first * spacing_mm[2]
     unchanged = probability, np.zeros(len(agreement), bool)
     if not len(boundary.points_mm):
         return unchanged
-    doubt = np.interp(boundary.points_mm[:, 2] / spacing_mm[2], np.arange(len(agreement)), 1 - agreement)
-    error_mm = np.hypot(boundary.error_mm, settings.least_error_mm + settings.disagreement_mm * doubt)
-    surface = fit_surface(model, boundary._replace(error_mm=error_mm), settings.patch_mm2)
+    surface = fit_surface(model, _with_errors(boundary, uncertainty, agreement, spacing_mm), _PATCH_MM2)
     distance = surface.signed_distance(probability.shape, spacing_mm)
-    if dice(distance < 0, probability > 0.5) < _LEAST_SUPPORT:
+    if dice(distance < 0, inside) < _LEAST_SUPPORT:
         return unchanged
-    overlap = dice(distance < 0, probability > 0.5, axis=(0, 1))
-    changed = (agreement < gate) | (overlap < settings.least_overlap)
-    evidence = logit(probability[..., changed]).clip(-settings.most_logit, settings.most_logit)
+    strays = np.where(inside, distance, -distance).max(axis=(0, 1)) > _TOLERANCE_MM
+    changed = strays | ((agreement < gate) & ((areas > 0) | (distance.min(axis=(0, 1)) < _TOLERANCE_MM)))
+    evidence = logit(probability[..., changed]).clip(-_MOST_LOGIT, _MOST_LOGIT) * agreement[changed] ** _TRUST_POWER
     refined = probability.copy()
-    refined[..., changed] = expit(evidence - distance[..., changed] / settings.surface_mm)
-    return refined, changed
+    refined[..., changed] = expit(evidence - distance[..., changed] / _SURFACE_MM)
+    too_far = run_on & (np.abs(positions) > _FURTHEST_END)
+    refined[..., too_far] = 0
+    return refined, np.where(too_far, areas > 0, changed)

@@ -57,14 +57,15 @@ class RefineShaped(VolumeTransform):
         if self.method == "none" or probability.max() <= 0.5:
             return volume
         is_sweep, imaged = data[SOURCE].slice_distance_mm is not None, imaged_range(data)
+        uncertainty = kohavi_wolpert(array_of(data[MEAN])[0])
         if self.method == "gland" and is_sweep and imaged.stop - imaged.start > 1:
+            sweep = (values[..., imaged] for values in (probability, uncertainty, agreement))
             probability[..., imaged], changed[imaged] = refine_gland(
-                probability[..., imaged], agreement[imaged], self.gate, spacing_of(volume), self.shapes.gland
+                *sweep, gate=self.gate, spacing_mm=spacing_of(volume), model=self.shapes.gland
             )
             probability = largest_filled(probability)
         else:
-            certainty = 1 - kohavi_wolpert(array_of(data[MEAN])[0])
             probability, data[REFINED] = fit_slices(
-                probability, certainty, agreement < self.gate, is_sweep, self.shapes
+                probability, 1 - uncertainty, agreement < self.gate, is_sweep, self.shapes
             )
         return MetaTensor(torch.from_numpy(probability)[None], affine=volume.affine)

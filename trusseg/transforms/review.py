@@ -11,11 +11,12 @@ from scipy import ndimage
 from trusseg.metrics import dice
 from trusseg.shape_model.shapes import Shapes
 from trusseg.transforms.base import AGREEMENT, MEAN, REVIEW, SOURCE, TURNED, Data, VolumeTransform, array_of, spacing_of
-from trusseg.transforms.fusion import imaged_range
+from trusseg.transforms.fusion import imaged_range, kohavi_wolpert
 
 LOW_AGREEMENT = "Low agreement: the networks draw this slice differently."
 NO_GLAND = "No gland was found."
 GAP = "No gland was found on this slice, though there is on both sides."
+NEAR_AN_END = "Near the base or the apex, where outlines are least reliable."
 RESHAPED = "Implausible shape: the networks' outline was far from that of a whole gland."
 CUT_OFF = "The gland may be cut off by the edge of the field of view."
 SWEEP_CUT_OFF = "The gland is cut off by the field of view: the sweep stops inside it, so the volume is too low."
@@ -23,7 +24,10 @@ MOSTLY_UNSURE = "Low agreement: the networks disagree over most of the gland."
 UNFAMILIAR = "The image is unlike the training data: it may not be an axial, transrectal view of a prostate."
 PROBE_IN_FRONT = "The probe is on the side where the header says anterior: the orientation may be wrong."
 
+_DEEPEST_MM = 120
+_HAZIEST = 0.3  # A slice's summed Kohavi-Wolpert variance over its gland's area.
 _RESHAPED_DICE = 0.8
+_SMALL_SLICE = 0.45  # Of the largest area.
 _ON_THE_EDGE = 0.3  # Of the outline.
 _OPEN_END = 0.75  # Of the largest area. An ellipsoid cut there loses a sixth of its volume.
 _SIZE_RANGE = (0.45, 1.8)  # Times the typical width, height and length.
@@ -42,6 +46,15 @@ def _on_the_edge(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
     inner = ndimage.binary_erosion(ndimage.binary_fill_holes(image.any(axis=2)), iterations=2)
     outline = mask & ~ndimage.binary_erosion(mask, ndimage.generate_binary_structure(2, 1)[..., None])
     return (outline & ~inner[..., None]).sum(axis=(0, 1)) > _ON_THE_EDGE * outline.sum(axis=(0, 1))
+
+
+def _is_unfamiliar(mask: np.ndarray, data: Data) -> bool:
+    """Deeper than a transrectal probe sees, or so hazy to the networks that no large outline has a clear edge."""
+    depth_mm = np.count_nonzero(array_of(data["image"])[0].any(axis=(0, 2))) * spacing_of(data["image"])[1]
+    areas = mask.sum(axis=(0, 1))
+    large = areas >= areas.max() / 2
+    haze = kohavi_wolpert(array_of(data[MEAN])[0][..., large]).sum(axis=(0, 1)) / areas[large]
+    return depth_mm > _DEEPEST_MM or np.median(haze) > _HAZIEST
 
 
 class FlagForReviewd(VolumeTransform):
@@ -64,6 +77,8 @@ class FlagForReviewd(VolumeTransform):
         areas, is_sweep = mask.sum(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
         if np.average(data[AGREEMENT], weights=areas) < self.gate:
             yield MOSTLY_UNSURE
+        if _is_unfamiliar(mask, data):
+            yield UNFAMILIAR
         if np.average(cut_off, weights=areas) > 1 / 3:
             yield CUT_OFF
         open_end = areas[imaged_range(data)][[0, -1]].max() / areas.max()
@@ -77,10 +92,13 @@ class FlagForReviewd(VolumeTransform):
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         mask, unrefined = array_of(volume)[0] > 0.5, array_of(data[MEAN])[0] > 0.5
-        found, is_sweep = mask.any(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
+        areas, is_sweep = mask.sum(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
+        found = areas > 0
+        beside_gland = ndimage.binary_dilation(found)
         flags = {
             LOW_AGREEMENT: data[AGREEMENT] < self.gate,
             RESHAPED: dice(mask, unrefined, axis=(0, 1)) < _RESHAPED_DICE,
+            NEAR_AN_END: beside_gland & (areas < _SMALL_SLICE * areas.max()) & is_sweep,
             CUT_OFF: _on_the_edge(mask, array_of(data["image"])[0]),
             GAP: ndimage.binary_fill_holes(found) & ~found & is_sweep,
             NO_GLAND: ~found & (not is_sweep or not found.any()),

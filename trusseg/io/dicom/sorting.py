@@ -40,9 +40,13 @@ def _referenced_uids(header: Dataset) -> frozenset[str]:
     studies = [study for frame in frames for study in frame.get("RTReferencedStudySequence", [])]
     series = [*header.get("ReferencedSeriesSequence", [])]
     series += [item for study in studies for item in study.get("RTReferencedSeriesSequence", [])]
-    contours = (contour for roi in header.get("ROIContourSequence", []) for contour in roi.get("ContourSequence", [])[:1])
+    contours = (
+        contour for roi in header.get("ROIContourSequence", []) for contour in roi.get("ContourSequence", [])[:1]
+    )
     uids = [item.get("SeriesInstanceUID") for item in series] or [
-        image.get("ReferencedSOPInstanceUID") for contour in contours for image in contour.get("ContourImageSequence", [])
+        image.get("ReferencedSOPInstanceUID")
+        for contour in contours
+        for image in contour.get("ContourImageSequence", [])
     ]
     return frozenset(map(str, filter(None, uids))) or frozenset(frames_of_reference(header))
 

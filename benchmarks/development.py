@@ -1,0 +1,58 @@
+"""Trains an ensemble with a fifth of the patients withheld, and measures the constants of the gate's calibration.
+
+DATA is the shipped model's training set. Writes WORK/train, WORK/withheld and WORK/bundle.
+Tune on WORK/withheld, as in `accuracy.py --model WORK/bundle`.
+"""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+import numpy as np
+
+from trusseg import Segmenter
+from trusseg.cli import main as trusseg
+from trusseg.engines import TrainingSet
+from trusseg.engines.calibration import GATED_SHARE, held_out_agreement
+from trusseg.io import write_nifti
+from trusseg.io.dataset import read_sound_cases
+from trusseg.io.tables import write_table
+from trusseg.transforms.fusion import pairwise_agreement
+
+WITHHELD_FOLD = 2
+
+
+def split(dataset: TrainingSet, work: Path) -> None:
+    for case, withheld in zip(dataset.cases(), dataset.held_out_cases(WITHHELD_FOLD, seed=0), strict=True):
+        for kind, image in (("images", case.image), ("labels", case.mask)):
+            voxels = image.voxels.astype(np.uint8) if kind == "labels" else image.voxels
+            write_nifti(work / ("withheld" if withheld else "train") / kind / f"{case.name}.nii.gz", voxels, image.grid)
+    rows = [
+        {"case": name, "patient": dataset.patients.index(patient)}
+        for name, patient in zip(dataset.names, dataset.patients, strict=True)
+    ]
+    write_table(work / "train" / "patients.csv", ("case", "patient"), rows)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    options = parser.parse_args()
+    work, preprocessing = options.work, Segmenter().pipeline.preprocessing
+    if not (work / "withheld").exists():
+        split(TrainingSet(options.data, preprocessing), work)
+    if trusseg(["train", str(work / "train"), "-o", str(work / "bundle")]):
+        raise SystemExit(1)
+    # On the same slices: agreement among members that have not seen them, and what training measures in its place.
+    development, shipped = Segmenter(work / "bundle").pipeline, Segmenter().pipeline
+    unseen, proxy = [], []
+    for case in read_sound_cases(work / "withheld", None):
+        has_gland = case.mask.axial(case.mask.voxels).max(axis=(0, 1))
+        unseen += list(pairwise_agreement(development.infer(case.image)["pred"].numpy() > 0.5)[has_gland])
+        proxy += list(held_out_agreement(shipped.infer(case.image)["pred"].numpy() > 0.5, WITHHELD_FOLD)[has_gland])
+    gate, held_out = np.quantile([unseen, proxy], GATED_SHARE, axis=1)
+    print(f"Gate {gate:.3f}; held-out agreement {held_out:.3f}; disagreement ratio {(1 - gate) / (1 - held_out):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Refinement and flags through the shipped model, on phantoms."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from trusseg import InputError, Segmenter
+from trusseg.engines.calibration import calibrate_gate, held_out_agreement
+from trusseg.phantom import make_phantom
+
+SPACING = (0.5, 0.6, 4)
+
+
+@pytest.mark.parametrize(("seed", "step"), [(20, 1), (21, 2.5), (22, 5)])
+def test_a_whole_sweep_gives_one_unflagged_gland_that_ends_in_time(segmenter, seed, step):
+    image, truth = make_phantom(seed, spacing_mm=(0.6, 0.6, step), needles=6)
+    result = segmenter(image.voxels, image.spacing_mm)
+    found, expected = np.flatnonzero(result.areas_mm2), np.flatnonzero(truth.any(axis=(0, 1)))
+    assert step * max(expected[0] - found[0], found[-1] - expected[-1]) <= max(3, step)
+    assert ndimage.label(result.mask)[1] == 1 and result.review_reasons == []
+
+
+def test_a_dropped_slice_is_bridged_and_flagged(segmenter, phantom):
+    voxels = phantom.image.voxels.copy()
+    voxels[..., 10] = 0
+    result = segmenter(voxels, SPACING)
+    assert ndimage.label(result.mask)[1] == 1 and result.slices[10]["needs_review"]
+    assert result.volume_ml == pytest.approx(phantom.image.volume_ml(phantom.mask), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("alter", "spacing", "reason"),
+    [
+        (lambda v: v[..., :10], SPACING, "sweep stops inside"),
+        (lambda v: v[:, 85:], SPACING, "cut off by the edge"),
+        (lambda v: v[:, ::-1], SPACING, "probe is on the side"),
+        (lambda v: v, (0.5, 0.6, 12), "Implausible size"),
+        (
+            lambda v: np.pad(v[:, 25:], [(0, 0), (120, 0), (0, 0)], mode="linear_ramp", end_values=40),
+            SPACING,
+            "unlike the training",
+        ),
+        (np.zeros_like, SPACING, "No gland"),
+    ],
+)
+def test_each_case_flag_gives_its_reason(segmenter, phantom, alter, spacing, reason):
+    assert reason in " ".join(segmenter(alter(phantom.image.voxels), spacing).review_reasons)
+
+
+def test_only_uncertain_slices_get_the_papers_fit_and_a_single_slice_falls_back_to_it(segmenter, phantom):
+    voxels = phantom.image.voxels.copy()
+    voxels[:95, :, 8:12] = voxels[:95, :, 8:12] // 12
+    unrefined, fitted = (Segmenter(refine=method)(voxels, SPACING) for method in ("none", "paper"))
+    refined = np.array([entry["refined"] for entry in fitted.slices])
+    assert refined.any() and all(entry["needs_review"] for entry in fitted.slices if entry["refined"])
+    assert np.array_equal((unrefined.mask != fitted.mask).any(axis=(0, 1)), refined)
+    assert not any(entry["refined"] for entry in unrefined.slices)
+    assert any(segmenter(voxels[..., z], SPACING[:2]).slices[0]["refined"] for z in np.flatnonzero(refined))
+
+
+def test_an_unknown_refinement_is_refused():
+    with pytest.raises(InputError, match="choose one of none, paper, gland"):
+        Segmenter(refine="best")
+
+
+def test_the_gate_follows_held_out_agreement_more_with_more_patients():
+    masks = np.zeros((3, 4, 1, 1), bool)
+    masks[0, :2] = masks[1, :2] = masks[2, 1:3] = True
+    assert (held_out_agreement(masks, 0), held_out_agreement(masks, 2)) == (0.75, 0.5)
+    few, many = (calibrate_gate(np.full(50, 0.85), patients) for patients in (3, 300))
+    assert many < few < calibrate_gate(np.full(50, 0.97), 3) and calibrate_gate(np.zeros(9), 300) == 0.8

@@ -36,13 +36,9 @@ def print_flags(scores: list[CaseScore], results: list[Segmentation]) -> None:
         for entry in case.slices
         if entry["dice"] < 80
     ]
-    print(
-        f"Flagged: {np.mean(np.concatenate(flagged)):.0%} of all slices, {sum(poor)} of the {len(poor)} under 80 Dice"
-    )
+    print(f"Flagged: {np.mean(np.concatenate(flagged)):.0%} of all slices, {sum(poor)} of {len(poor)} under 80 Dice")
     good = [result.needs_review for result, case in zip(results, scores, strict=True) if case.row["dice"] > 90]
-    print(
-        f"Cases flagged: {sum(r.needs_review for r in results)} of {len(results)}, {sum(good)} of {len(good)} over 90"
-    )
+    print(f"Cases flagged: {sum(r.needs_review for r in results)} of {len(results)}; over 90: {sum(good)}/{len(good)}")
     for reason, count in Counter(reason for result in results for reason in result.review_reasons).items():
         print(f"  {count} x {reason}")
 
@@ -66,9 +62,9 @@ def main() -> None:
     parser.add_argument("--model", default="ensemble")
     parser.add_argument("--sweeps", action="store_true", help="also the gland's ends, and every tenth slice")
     options = parser.parse_args()
-    cases, segmenter = list(read_sound_cases(options.data, None)), Segmenter(options.model)
+    cases, segmenter = list(read_sound_cases(options.data)), Segmenter(options.model)
     inferred = [segmenter.pipeline.infer(case.image) for case in cases]
-    print("| Refinement | Dice | HD95 | Mean surface | Volume error % | Slice HD | Its 95th pct | Worst change |")
+    print("| Refinement | Dice | HD95 | Mean surface | Volume % | Slice HD | Its 95th pct | Worst change |")
     for method in METHODS:
         pipeline = Segmenter(options.model, refine=method).pipeline
         results = [Segmentation(pipeline.postprocessing(data), pipeline.metadata) for data in inferred]

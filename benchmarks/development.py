@@ -46,7 +46,7 @@ def main() -> None:
     # On the same slices: agreement among members that have not seen them, and what training measures in its place.
     development, shipped = Segmenter(work / "bundle").pipeline, Segmenter().pipeline
     unseen, proxy = [], []
-    for case in read_sound_cases(work / "withheld", None):
+    for case in read_sound_cases(work / "withheld"):
         has_gland = case.mask.axial(case.mask.voxels).max(axis=(0, 1))
         unseen += list(pairwise_agreement(development.infer(case.image)["pred"].numpy() > 0.5)[has_gland])
         proxy += list(held_out_agreement(shipped.infer(case.image)["pred"].numpy() > 0.5, WITHHELD_FOLD)[has_gland])

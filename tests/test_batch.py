@@ -1,8 +1,8 @@
 import csv
 import errno
-import gc
 import gzip
 import json
+import weakref
 
 import nibabel as nib
 import numpy as np
@@ -10,7 +10,7 @@ import pydicom
 import pytest
 
 from trusseg.batch import BatchPredictor
-from trusseg.io import Image, find_cases, read_image, read_mask
+from trusseg.io import find_cases, read_image, read_mask
 
 
 @pytest.fixture
@@ -78,15 +78,15 @@ def test_a_full_disk_leaves_earlier_results_whole_and_no_new_ones(run, tmp_path,
 def test_finished_cases_are_not_kept_in_memory(run, tmp_path, save, short, monkeypatch):
     for index in range(12):
         save(tmp_path / "in" / f"{index}.nii", short[..., 0])
-    alive = []
+    alive, counts = weakref.WeakSet(), []
 
     def counting(*arguments):
-        gc.collect(1)
-        alive.append(sum(type(each) is Image for each in gc.get_objects()))
-        return read_image(*arguments)
+        alive.add(image := read_image(*arguments))
+        counts.append(len(alive))
+        return image
 
     monkeypatch.setattr("trusseg.batch.read_image", counting)
-    assert set(run().values()) == {"ok"} and max(alive) - alive[0] <= 4
+    assert set(run().values()) == {"ok"} and max(counts) <= 4
 
 
 def test_every_export_holds_the_mask_and_only_dicom_names_the_patient(cli, tmp_path, write_series, short):
@@ -138,3 +138,9 @@ def test_the_planning_export_gives_the_mask_of_the_same_voxels_in_nifti(real_dat
         errors = [line for line in tool("dciodvfy", tmp_path / "out" / name).splitlines() if "Error" in line]
         # The export's own UIDs have a leading zero, and must be referenced as they are.
         assert [line for line in errors if "4711.012" not in line and "contains invalid data values" not in line] == []
+
+
+def test_results_never_go_into_a_series_own_folder(cli, tmp_path, write_series, short):
+    paths = write_series(tmp_path / "study", short)
+    assert "would go among the inputs" in cli("predict", tmp_path / "study", "-o", tmp_path)[2]
+    assert sorted((tmp_path / "study").iterdir()) == sorted(paths)

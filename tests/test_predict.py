@@ -54,11 +54,12 @@ def test_spacing_mends_a_default_header(cli, tmp_path, phantom, save, segmenter,
 def test_an_edited_mask_and_an_input_are_never_replaced(cli, tmp_path, scan):
     path = tmp_path / "scan" / "mask.nii.gz"
     assert cli("predict", scan, "-o", tmp_path)[0] == cli("predict", scan, "-o", tmp_path)[0] == 0
-    assert "would replace the input" in cli("predict", path, "-o", tmp_path)[2]
+    assert "would go among the inputs" in cli("predict", path, "-o", tmp_path)[2]
     mask = nib.load(path)
     nib.save(nib.Nifti1Image(np.asarray(mask.dataobj)[::-1], mask.affine, mask.header), path)
     edited = path.read_bytes()
-    status, _, err = cli("predict", scan, "-o", tmp_path)
+    assert cli("predict", scan, "-o", tmp_path)[0] == 0
+    status, _, err = cli("predict", scan, "-o", tmp_path, "--refine", "none")
     assert status == 1 and "edited" in err and path.read_bytes() == edited
 
 

@@ -34,6 +34,11 @@ def test_every_slice_is_there_flagged_ones_first_and_nothing_is_fetched(result):
     assert all(link.startswith("data:") for link in re.findall(r'(?:href|src)="([^"]*)', page))
 
 
+def test_all_of_the_fan_is_shown(result, phantom):
+    picture, pixel_mm = pictures(render_report("case", result))[-1], 0.4
+    assert (picture > 8).sum() * pixel_mm**2 > 0.93 * (phantom.image.voxels[..., -1] > 12).sum() * 0.5 * 0.6
+
+
 def test_the_extent_is_the_glands(result, phantom):
     expected = (np.ptp(np.argwhere(phantom.mask), axis=0) + 1) * phantom.image.spacing_mm
     assert list(result.extent_mm.values()) == pytest.approx(expected, abs=4.1)

@@ -72,7 +72,8 @@ class BatchPredictor:
         self.reading = None if spacing is None else tuple(map(float, spacing)), orientation, region
         self.margins = None if margin is None else parse_margins(margin)
         self.formats = None if formats is None else parse_formats(formats)
-        self._inputs = {path.resolve() for case in dataset for path in (*case.files, *case.structures)}
+        folders = {path.resolve().parent for case in dataset for path in (*case.files, *case.structures)}
+        self._input_folders = folders | {folder.parent for folder in folders if folder.name == "images"}
         model = digest_files(sorted((pipeline.bundle_root / "models").glob("*.*")))
         options = self.reading, self.margins, None if self.formats is None else sorted(self.formats)
         self._settings = repr((__version__, model, pipeline.settings(), options))
@@ -82,13 +83,12 @@ class BatchPredictor:
         try:
             require_files(case)
             folder = self.output_dir / case.name
-            present = our_files(folder)
-            if inputs := [path for path in present.values() if path.resolve() in self._inputs]:
-                raise InputError(f"{case.path}: its results would replace the input {inputs[0]}; choose another -o")
+            if folder.resolve() in self._input_folders:
+                raise InputError(f"{case.path}: its results would go among the inputs in {folder}; choose another -o")
             image = read_image(case, *self.reading) if has_detached_data(case.files[0]) else None
             content = digest_files(case.files) + (image.digest() if image else "")
             fingerprint, finished = hashlib.sha256((self._settings + content).encode()).hexdigest(), read_result(folder)
-            if finished.get("fingerprint") == fingerprint and finished["files"].keys() <= present.keys():
+            if finished.get("fingerprint") == fingerprint and finished["files"].keys() <= our_files(folder).keys():
                 return _row_of(finished, "skipped")
             check_replaceable(folder)
             return _Job(image or read_image(case, *self.reading), fingerprint)

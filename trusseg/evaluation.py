@@ -98,18 +98,19 @@ def _score_source(reference: LabelSource, predicted: LabelSource | None, label: 
     """`label` is about the reference; it applies to a prediction only if that has several structures too."""
     name, failure, prediction = reference.name, None, None
     needs_grid = kind_of(reference.files[0]) == "dicom" and reference.series is None
-    truth = None if needs_grid or is_segmentation(reference.files[0]) else reference.read(label)
+    takes_grid = needs_grid or is_segmentation(reference.files[0]) or kind_of(reference.files[0]) == "picture"
+    truth = None if takes_grid else reference.read(label)
     try:
         if predicted is None:
             raise InputError(f"{name}: its prediction is missing; run `trusseg predict` on it")
         prediction = predicted.read(label, truth, if_several=True)
-        if truth is not None:
-            check_same_grid(prediction, truth)
+        truth = truth or reference.read(label, prediction)
+        check_same_grid(prediction, truth)
     except InputError as error:
         failure, prediction = str(error), None
-    if needs_grid and prediction is None:
+    if needs_grid and truth is None:
         return CaseScore({**dict.fromkeys(CASE_COLUMNS), "case": name, "dice": 0.0, "failure": failure}, [])
-    truth = truth or reference.read(label, prediction)
+    truth = truth or reference.read(label)
     mask = prediction.axial(prediction.voxels) if prediction else np.zeros_like(truth.axial(truth.voxels))
     return score_case(name, mask, truth, failure)
 

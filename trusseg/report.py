@@ -28,11 +28,12 @@ def _data_url(picture: PIL.Image.Image, kind: str, **options: Any) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def _shown_part(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
+def _shown_part(slices: np.ndarray, gland: np.ndarray, pixel_mm: float) -> np.ndarray:
     """The fan, without the panels of even grey that scanners write names on, which pass for tissue by brightness."""
-    brightest = slices.max(axis=2)
-    is_even = ndimage.morphological_gradient(brightest, size=2) < 1e-4
-    return find_fan((brightest * ~ndimage.binary_dilation(is_even))[..., None], pixel_mm)
+    mean = slices.mean(axis=2)
+    is_panel = (ndimage.maximum_filter(mean, 2) - ndimage.minimum_filter(mean, 2) < 1e-4) & (mean > 0) & ~gland
+    fan = find_fan(np.where(ndimage.binary_dilation(is_panel), 0, mean)[..., None], pixel_mm)
+    return fan | gland
 
 
 def _fan_pictures(result: Segmentation) -> np.ndarray:
@@ -42,7 +43,9 @@ def _fan_pictures(result: Segmentation) -> np.ndarray:
     zoom = max(1, min(round(finest), _PICTURE_PIXELS // max(working.shape[1:3])))
     to_working = np.diag([1 / zoom, 1 / zoom, 1, 1])
     to_working[:2, 3] = (1 / zoom - 1) / 2
-    coarse_fan = _shown_part(array_of(working)[0], spacing_of(working)[0])
+    coarse_fan = _shown_part(
+        array_of(working)[0], array_of(result.data[SOFT])[0].max(axis=2) > 0.1, spacing_of(working)[0]
+    )
     fan = coarse_fan.repeat(zoom, axis=0).repeat(zoom, axis=1)
     pictures = array_of(resample_in_plane(axial_volume(result.image), working.affine.numpy() @ to_working, fan.shape))[
         0

@@ -5,12 +5,14 @@ import sys
 import time
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 
 from trusseg import Segmenter
 from trusseg.bundle import bundle_root
 from trusseg.cli import main
+from trusseg.phantom import make_phantom
 
 QUICK = ["--preset", "paper", "--epochs", "3", "--steps-per-epoch", "2", "--batch-size", "2", "--device", "cpu"]
 
@@ -101,3 +103,17 @@ def test_nifti_training_does_not_import_simpleitk(data):
     code += "config = open_config(bundle_root('ensemble'), TRAIN, dataset_dir=Path(sys.argv[1]))\n"
     code += "print(len(config.get_parsed_content('train#trainer').dataset))"
     assert subprocess.check_output([sys.executable, "-c", code, data], text=True).strip() == "24"
+
+
+def test_single_pictures_train_predict_and_evaluate(tmp_path, cli):
+    for seed in range(2):
+        image, mask = make_phantom(seed, spacing_mm=(0.8, 0.8, 16))
+        for folder, pixels in (("images", image.voxels), ("labels", mask * np.uint8(255))):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            PIL.Image.fromarray(pixels[..., 2].T).save(tmp_path / folder / f"{seed}.png")
+    spacing, bundle = ["--spacing", 0.8, 0.8], tmp_path / "bundle"
+    assert cli("train", tmp_path, "-o", bundle, *QUICK, *spacing, "--label", 255, "--structure", "CTV")[0] == 0
+    assert Segmenter(bundle)(image.voxels, image.spacing_mm).structure == "CTV"
+    assert cli("predict", *(tmp_path / "images").iterdir(), "-o", tmp_path / "out", *spacing)[0] == 0
+    summary = json.loads(cli("evaluate", tmp_path / "out", tmp_path / "labels", "--json")[1])["summary"]
+    assert summary["dice"] > 90 and summary["hd95_mm"] < 3

@@ -30,10 +30,10 @@ def test_a_seed_repeats_and_slices_differ():
     assert torch.equal(first, second) and not torch.equal(first[0], first[1])
 
 
-def test_needles_add_bright_echoes_in_the_gland():
+def test_needles_add_bright_echoes_in_and_around_the_gland():
     plain, needled = (augment(2, torch.full((8, 1, 160, 128), 0.3), block(), needle_prob=p) for p in (0, 1))
     added = (needled["image"] - plain["image"]) > 0.25
-    assert added.sum() > 100 and plain["label"][added].mean() > 0.6
+    assert added.sum() > 100 and plain["label"][added].mean() > 0.4
 
 
 def test_it_stays_on_the_batch_device():

@@ -14,3 +14,9 @@ def add_device(parser: ArgumentParser) -> None:
 
 def add_label(parser: ArgumentParser) -> None:
     parser.add_argument("--label", metavar="NAME|VALUE", help="the structure to take from labels that hold several")
+
+
+def add_spacing(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--spacing", nargs="+", type=float, metavar="MM", help="X Y [Z]: replaces the headers' pixel size"
+    )

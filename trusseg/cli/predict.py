@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from trusseg.cli.options import add_device, add_output
+from trusseg.cli.options import add_device, add_output, add_spacing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,9 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=["none", "paper", "gland"],
         help="repair uncertain slices one by one (paper) or with the whole gland (default)",
     )
-    parser.add_argument(
-        "--spacing", nargs="+", type=float, metavar="MM", help="X Y [Z]: replaces the header's pixel size"
-    )
+    add_spacing(parser)
     parser.add_argument("--orientation", metavar="AXES", help="replaces the header's axis directions, as in LPS")
     parser.add_argument(
         "--region", type=int, metavar="N", help="the ultrasound region of a DICOM image that has several"

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from trusseg.cli.options import add_device, add_label, add_output
+from trusseg.cli.options import add_device, add_label, add_output, add_spacing
 
 
 class _AboveTheBar(logging.Handler):
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--method", choices=["ensemble"], default="ensemble")
     parser.add_argument("--preset", choices=["default", "paper"], default="default")
     add_label(parser)
+    add_spacing(parser)
     parser.add_argument("--structure", help="what the labels outline (default: the name given to --label, or Prostate)")
     parser.add_argument(
         "--fold", type=int, choices=range(5), help="train only this fold; the last to end writes the bundle"
@@ -48,7 +49,7 @@ def run(options: Namespace) -> int:
     from trusseg.io.naming import as_number
 
     named = options.label if options.label and as_number(options.label) is None else None
-    numbers = ("preset", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
+    numbers = ("preset", "spacing", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
     weights = options.encoder_weights
     config = open_config(
         bundle_root(options.method),

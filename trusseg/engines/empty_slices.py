@@ -14,7 +14,10 @@ _ERASED_PER_STACK = 12
 
 def phantom_stacks(preprocessing: Preprocessing, count: int) -> list[Stack]:
     """Sweeps that run past both ends of the gland. Their gland slices stay, or "synthetic" would mean "empty"."""
-    phantoms = (make_phantom(_FIRST_PHANTOM + index, spacing_mm=(0.5, 0.5, 5)) for index in range(count))
+    phantoms = (
+        make_phantom(_FIRST_PHANTOM + index, spacing_mm=(0.5, 0.5, 5), needles=10 * (index % 3 == 0))
+        for index in range(count)
+    )
     return [make_stack(preprocessing, image, mask) for image, mask in phantoms]
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -64,13 +65,13 @@ class EnsembleTrainer:
         self.encoder_weights = encoder_weights if recipe.architecture["resnet"] else NO_PRETRAINING
         self.shapes = None if shapes is None else load_shapes(shapes)
         self.checkpoints = self.root / "checkpoints"
-        run = {
-            "format_version": FORMAT_VERSION,
-            "data": dataset.digest,
-            "pretrained": self.encoder_weights != NO_PRETRAINING,
-            **asdict(self.recipe),
-        }
-        self.run_settings: dict[str, Any] = json.loads(json.dumps(run))
+
+    @cached_property
+    def run_settings(self) -> dict[str, Any]:
+        """All that decides the weights, as JSON holds it."""
+        pretrained = self.encoder_weights != NO_PRETRAINING
+        run = {"format_version": FORMAT_VERSION, "data": self.dataset.digest, "pretrained": pretrained}
+        return json.loads(json.dumps({**run, **asdict(self.recipe)}))
 
     def _require_same_run(self, stored: dict[str, Any]) -> None:
         if changed := [name for name, value in self.run_settings.items() if stored.get(name) != value]:
@@ -144,5 +145,7 @@ class EnsembleTrainer:
             if not self._join():
                 return
         shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for leftover in self.root.glob("*/.*.partial.*"):  # Of a run that was killed while it wrote the bundle.
+            leftover.unlink(missing_ok=True)
         score = read_metadata(self.root)["trusseg"]["out_of_fold"]["dice"]
         logger.info("%s is complete; mean out-of-fold Dice %.1f", self.root, score)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from trusseg.engines.recipe import FOLDS
 from trusseg.engines.stacks import Preprocessing, Stack, make_stack
 from trusseg.errors import InputError, plain_input_errors
 from trusseg.io.dataset import LabelledCase, read_dataset, read_sound_cases
-from trusseg.io.naming import Label
 
 MIN_PATIENTS = 2
 
@@ -35,46 +35,87 @@ def validation_patients(patients: Sequence[str], seed: int) -> list[set[str]]:
     return folds
 
 
+class PreparedCase(NamedTuple):
+    name: str
+    patient: str
+    stack: Stack
+    digest: str
+
+
+def _prepare(case: LabelledCase, preprocessing: Preprocessing) -> PreparedCase | InputError:
+    try:
+        with plain_input_errors():
+            stack = make_stack(preprocessing, case.image, case.mask.axial(case.mask.voxels))
+    except InputError as error:
+        return error
+    if not ((stack.slices[:, 1] > 0.5) & (stack.slices[:, 0] > 0)).any():
+        return InputError(f"{case.image.name}: it shows no ultrasound under its label; correct or remove it")
+    return PreparedCase(
+        case.name, case.patient, stack, repr((case.name, case.patient, case.image.digest(), case.mask.digest()))
+    )
+
+
 class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
-    """A labelled folder, checked and preprocessed. Slices are numbered through all cases.
+    """A labelled folder, checked and preprocessed on first use. Slices are numbered through all cases.
 
     Raises:
         InputError: with one line for each bad case.
     """
 
-    def __init__(self, data: str | Path, preprocessing: Preprocessing, label: Label = None) -> None:
-        self.folder, self.preprocessing, self.label = Path(data), preprocessing, None if label is None else str(label)
-        self.names: list[str] = []
-        self.patients: list[str] = []
-        self.stacks: list[Stack] = []
-        problems, digest = [], hashlib.sha256()
-        for case in read_dataset(self.folder, self.label):
-            try:
-                if isinstance(case, InputError):
-                    raise case
-                with plain_input_errors():
-                    stack = make_stack(preprocessing, case.image, case.mask.axial(case.mask.voxels))
-                if not ((stack.slices[:, 1] > 0.5) & (stack.slices[:, 0] > 0)).any():
-                    raise InputError(f"{case.image.name}: it shows no ultrasound under its label; correct or remove it")
-            except InputError as error:
-                problems.append(str(error))
-            else:
-                self.names.append(case.name)
-                self.patients.append(case.patient)
-                self.stacks.append(stack)
-                digest.update(repr((case.name, case.patient, case.image.digest(), case.mask.digest())).encode())
-        if problems:
-            raise InputError("\n".join(problems))
-        if len(set(self.patients)) < MIN_PATIENTS:
+    def __init__(
+        self,
+        data: str | Path,
+        preprocessing: Preprocessing,
+        label: object = None,
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        self.folder, self.preprocessing, self.spacing = Path(data), preprocessing, spacing
+        self.label = None if label is None else str(label)
+
+    @cached_property
+    def _prepared(self) -> list[PreparedCase]:
+        outcomes = [
+            case if isinstance(case, InputError) else _prepare(case, self.preprocessing)
+            for case in read_dataset(self.folder, self.label, self.spacing)
+        ]
+        prepared = [outcome for outcome in outcomes if isinstance(outcome, PreparedCase)]
+        if len(prepared) < len(outcomes):
+            raise InputError("\n".join(str(outcome) for outcome in outcomes if isinstance(outcome, InputError)))
+        if len({case.patient for case in prepared}) < MIN_PATIENTS:
             raise InputError(
-                f"{data}: training needs at least {MIN_PATIENTS} patients, to hold one out; "
+                f"{self.folder}: training needs at least {MIN_PATIENTS} patients, to hold one out; "
                 "add cases, or tell them apart in patients.csv"
             )
-        self.digest = digest.hexdigest()
-        lengths = [len(stack) for stack in self.stacks]
-        self.case_of = np.repeat(np.arange(len(lengths)), lengths)
-        self.z_of = np.concatenate([np.arange(length) for length in lengths])
-        self.patient_of = np.unique(self.patients, return_inverse=True)[1][self.case_of]
+        return prepared
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [case.name for case in self._prepared]
+
+    @cached_property
+    def patients(self) -> list[str]:
+        return [case.patient for case in self._prepared]
+
+    @cached_property
+    def stacks(self) -> list[Stack]:
+        return [case.stack for case in self._prepared]
+
+    @property
+    def digest(self) -> str:
+        """Changes if any name, patient, image or label does."""
+        return hashlib.sha256("".join(case.digest for case in self._prepared).encode()).hexdigest()
+
+    @cached_property
+    def case_of(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.stacks)), [len(stack) for stack in self.stacks])
+
+    @cached_property
+    def z_of(self) -> np.ndarray:
+        return np.concatenate([np.arange(len(stack)) for stack in self.stacks])
+
+    @cached_property
+    def patient_of(self) -> np.ndarray:
+        return np.unique(self.patients, return_inverse=True)[1][self.case_of]
 
     def __len__(self) -> int:
         return len(self.case_of)
@@ -85,7 +126,7 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
 
     def cases(self) -> Iterator[LabelledCase]:
         """The cases at their own resolution, read again one at a time."""
-        return read_sound_cases(self.folder, self.label)
+        return read_sound_cases(self.folder, self.label, self.spacing)
 
     def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
         return self.stacks[self.case_of[index]].window(self.z_of[index], size)

@@ -62,8 +62,11 @@ class _Found(NamedTuple):
     uids: frozenset[str] = frozenset()
 
 
-def _sort_folder(paths: Sequence[Path], named: bool, structures: list["Structures"]) -> list[_Found]:
-    """The images among one folder's files. Files that the user `named` are never passed over as strays."""
+def _sort_folder(paths: Sequence[Path], structures: list["Structures"], exports: set[Path] | None) -> list[_Found]:
+    """The images among one folder's files. Adds to `structures`, and to the folders with DICOM in `exports`.
+
+    Pictures in or below those are a viewer's, not scans. With `exports` None the user named each file: none is a stray.
+    """
     kinds = defaultdict(list)
     for path in paths:
         kinds[kind_of(path) if path.exists() else None].append(path)
@@ -74,10 +77,11 @@ def _sort_folder(paths: Sequence[Path], named: bool, structures: list["Structure
         stacks, drawn = sort_files(kinds["dicom"])
         structures += drawn
         found += [_Found(files[0] if len(files) == 1 else files[0].parent, files, uids) for files, uids in stacks]
-    if named:
+    if exports is None:
         alone = kinds["picture"] + kinds[None] + ([] if found else kinds["dicom"])
         return found + [_Found(path, (path,)) for path in alone]
-    if (pictures := tuple(kinds["picture"])) and not found and not kinds["dicom"]:
+    exports.update(path.parent for path in kinds["dicom"])
+    if (pictures := tuple(kinds["picture"])) and not found and exports.isdisjoint(pictures[0].parents):
         return [_Found(pictures[0] if len(pictures) == 1 else pictures[0].parent, pictures)]
     return found
 
@@ -127,13 +131,15 @@ def find_cases(inputs: Iterable[str | Path], output_dir: str | Path | None = Non
     named: dict[Path, list[Path]] = defaultdict(list)
     structures: list[Structures] = []
     found: list[_Found] = []
-    for given in map(Path, inputs):
+    for path in map(Path, inputs):
+        given = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
         if not given.is_dir():
             named[given.parent].append(given)
             continue
-        inside = [image for paths in _walk(given, skip) for image in _sort_folder(paths, False, structures)]
+        exports: set[Path] = set()
+        inside = [image for paths in _walk(given, skip) for image in _sort_folder(paths, structures, exports)]
         found += inside or [_Found(given, ())]
-    found += [image for paths in named.values() for image in _sort_folder(paths, True, structures)]
+    found += [image for paths in named.values() for image in _sort_folder(paths, structures, None)]
 
     def identity(image: _Found) -> tuple[Path, tuple[str, ...]]:
         return (image.files[0].parent if image.files else image.path).resolve(), tuple(

@@ -1,17 +1,18 @@
 """A labelled data set: folders of images and labels with matching names, or DICOM exports with their structures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from trusseg.errors import InputError
-from trusseg.io.cases import LABEL_FOLDERS, Case, find_cases
+from trusseg.io.cases import LABEL_FOLDERS, Case, find_cases, require_files
 from trusseg.io.formats import kind_of, stem
 from trusseg.io.grids import check_same_grid
 from trusseg.io.image import Image
 from trusseg.io.labels import LabelSource, child, find_labels, require_gland
 from trusseg.io.naming import Label
-from trusseg.io.read import read_image
+from trusseg.io.read import as_scan, read_voxels
 from trusseg.io.tables import read_columns
 
 FIRST_CHANNEL = "_0000"  # nnU-Net's suffix on an image's name.
@@ -40,6 +41,8 @@ def _pair(folder: Path) -> tuple[list[tuple[Case, LabelSource | None]], list[Lab
     """Each image with its label, and the labels that are left over."""
     images, label_folder = child(folder, ("images", "imagestr")), child(folder, LABEL_FOLDERS)
     cases = find_cases([images or folder]) if folder.is_dir() else []
+    if cases and cases[0].path == images and cases[0].files and kind_of(cases[0].files[0]) == "picture":
+        cases[:1] = find_cases(cases[0].files)  # Each has a label of its own, so they are not one stack.
     if not (images and label_folder) and not any(case.structures for case in cases):
         raise InputError(
             f"{folder}: it needs the folders images and labels, with matching names, "
@@ -60,18 +63,23 @@ def _pair(folder: Path) -> tuple[list[tuple[Case, LabelSource | None]], list[Lab
     return pairs, list(labels.values())
 
 
-def _read_case(case: Case, source: LabelSource | None, label: Label, patient: str | None) -> LabelledCase:
-    if source is None and case.files:
+def _read_case(
+    case: Case, source: LabelSource | None, label: Label, spacing: Sequence[float] | None, patient: str | None
+) -> LabelledCase:
+    require_files(case)
+    if source is None:
         raise InputError(f"{case.path}: it has no label named {case.name}; add one or remove the image")
-    image = read_image(case)
-    assert source is not None  # A case without files does not read.
-    mask = source.read(label, image)
-    check_same_grid(mask, image)
+    stored = read_voxels(case, spacing_given=spacing is not None)
+    image, mask = as_scan(stored, spacing, None), require_gland(source.read(label, stored), label)
+    check_same_grid(mask, stored)
+    mask = replace(image, name=mask.name, voxels=stored.from_axial(mask.axial(mask.voxels)))
     in_header = image.dicom and image.dicom.frames[0].header.get("PatientID")
-    return LabelledCase(case.name, patient or str(in_header or case.name.casefold()), image, require_gland(mask, label))
+    return LabelledCase(case.name, patient or str(in_header or case.name.casefold()), image, mask)
 
 
-def read_dataset(folder: Path, label: Label) -> Iterator[LabelledCase | InputError]:
+def read_dataset(
+    folder: Path, label: Label, spacing: Sequence[float] | None = None
+) -> Iterator[LabelledCase | InputError]:
     """Yield each case in turn, or what is wrong with it, so that one pass names every bad case."""
     pairs, spare = _pair(folder)
     table = child(folder, ["patients.csv"])
@@ -82,14 +90,16 @@ def read_dataset(folder: Path, label: Label) -> Iterator[LabelledCase | InputErr
         if table and case.name.casefold() not in patients:
             yield InputError(f"{table}: it gives no patient for the case {case.name}; add that row")
         try:
-            yield _read_case(case, found, label, patients.get(case.name.casefold()))
+            yield _read_case(case, found, label, spacing, patients.get(case.name.casefold()))
         except InputError as error:
             yield error
 
 
-def read_sound_cases(folder: Path, label: Label) -> Iterator[LabelledCase]:
+def read_sound_cases(
+    folder: Path, label: Label = None, spacing: Sequence[float] | None = None
+) -> Iterator[LabelledCase]:
     """The same, stopping at the first bad case."""
-    for case in read_dataset(folder, label):
+    for case in read_dataset(folder, label, spacing):
         if isinstance(case, InputError):
             raise case
         yield case

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 SPACING_FIX = "give the true pixel size in millimetres with --spacing X Y [Z], or correct the header"
 MAX_VOXELS = 2**30
+MAX_SIDE = 16384
 MAX_SLICES = 5000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
@@ -26,8 +28,11 @@ def check_size(name: str, shape: Sequence[int]) -> None:
     size = " x ".join(map(str, shape))
     if len(shape) < 2 or min(shape) < 1 or any(extent > 1 for extent in shape[3:]):
         raise InputError(f"{name}: its size, {size}, is not that of one 2D or 3D image; save each volume on its own")
-    if math.prod(map(int, shape)) > MAX_VOXELS:
-        raise InputError(f"{name}: its size, {size}, is over the limit of {MAX_VOXELS:,} voxels; crop or split it")
+    if math.prod(map(int, shape)) > MAX_VOXELS or max(shape) > MAX_SIDE:
+        raise InputError(
+            f"{name}: its size, {size}, is over the limit of {MAX_VOXELS:,} voxels or {MAX_SIDE} a side; "
+            "crop or split it"
+        )
 
 
 def check_slice_count(name: str, count: int) -> None:
@@ -89,7 +94,7 @@ class Image:
     def spacing_mm(self) -> np.ndarray:
         return voxel_sizes(self.affine)
 
-    @property
+    @cached_property
     def to_lps(self) -> np.ndarray:
         """The nibabel orientation that turns the array's axes towards left, posterior and superior."""
         return orientations.io_orientation(LPS_TO_RAS @ self.affine)
@@ -143,6 +148,12 @@ class Image:
     def axial(self, array: np.ndarray) -> np.ndarray:
         """A view of an array on this grid, with axes (left, posterior, superior)."""
         return orientations.apply_orientation(array.reshape(self.voxels.shape), self.to_lps)
+
+    def from_axial(self, array: np.ndarray) -> np.ndarray:
+        """The inverse of `axial`."""
+        return orientations.apply_orientation(
+            array, orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self.to_lps)
+        )
 
     @property
     def axial_affine(self) -> np.ndarray:

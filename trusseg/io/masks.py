@@ -40,7 +40,8 @@ def read_mask(
     """The structure that `label` names or numbers or, without it, the file's only one.
 
     Args:
-        grid: the image that it belongs to. RTSTRUCT and SEG need it, and a cropped .seg.nrrd is extended to it.
+        grid: the image that it belongs to. RTSTRUCT and SEG need it, a cropped .seg.nrrd is extended to it,
+            and a picture takes its geometry.
         names: of a label image's values.
         if_several: ignore `label` for a file with a single structure.
     """
@@ -54,7 +55,9 @@ def read_mask(
 
     image = read_voxels(Case(path.name, path, (path,)))
     if not image.segments:
-        return replace(image, voxels=_from_values(image, label, if_several, names or {}))
+        is_bare = not any(image.known_steps) and grid is not None and grid.voxels.shape == image.voxels.shape
+        placed = replace(grid, name=image.name) if is_bare and grid else image
+        return replace(placed, voxels=_from_values(image, label, if_several, names or {}))
     listed = [(segment.value, segment.name) for segment in image.segments]
     segment = image.segments[choose_structure(image.name, listed, label, if_several)]
     inside = segment.layer == segment.value

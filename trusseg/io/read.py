@@ -65,7 +65,7 @@ def _checked(image: Image) -> Image:
     return image
 
 
-def _as_scan(stored: Image, spacing: Sequence[float] | None, orientation: str | None) -> Image:
+def as_scan(stored: Image, spacing: Sequence[float] | None, orientation: str | None) -> Image:
     """Apply the user's geometry, then refuse one that no transrectal scan has."""
     image = stored if orientation is None else stored.with_orientation(orientation)
     if spacing is not None:
@@ -113,7 +113,7 @@ def read_image(
         orientation: replaces the header's; see `Image.with_orientation`.
         region: which of a DICOM image's ultrasound regions to take, from 1, if it has several.
     """
-    return _as_scan(read_voxels(source, region, spacing is not None), spacing, orientation)
+    return as_scan(read_voxels(source, region, spacing is not None), spacing, orientation)
 
 
 def image_from_array(voxels: np.ndarray, spacing: Sequence[float] | None, orientation: str | None = None) -> Image:
@@ -124,5 +124,5 @@ def image_from_array(voxels: np.ndarray, spacing: Sequence[float] | None, orient
         raise InputError(f"{name}: it has no pixel size; give spacing=(x, y) or spacing=(x, y, z), in millimetres")
     shape = voxels.shape[:3]
     image = Image(name, voxels.reshape((*shape, 1)[:3]), LPS_TO_RAS, (False,) * 3, grid_header(shape, LPS_TO_RAS))
-    image = _as_scan(_checked(image), spacing, orientation)
+    image = as_scan(_checked(image), spacing, orientation)
     return replace(image, grid=grid_header(shape, image.affine))

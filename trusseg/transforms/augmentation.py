@@ -68,8 +68,8 @@ class RandUltrasoundBatchd(Randomizable, Transform):
         """Attenuation, shadows and needles. Each is a product of an angular and a radial profile."""
         positions = self._positions_mm.flatten(1).T
         weights = label.flatten(1) + 1e-3
-        probe = weights @ positions / weights.sum(dim=1, keepdim=True)
-        probe += torch.cat([self._uniform(-4, 4, 1), self._uniform(24, 40, 1)], dim=1)
+        centre = weights @ positions / weights.sum(dim=1, keepdim=True)
+        probe = centre + torch.cat([self._uniform(-4, 4, 1), self._uniform(24, 40, 1)], dim=1)
         offset = positions - probe[:, None]
         angle, radius = torch.atan2(offset[..., 0], -offset[..., 1]), torch.hypot(offset[..., 0], offset[..., 1])
         angles = torch.linspace(-math.pi / 2, math.pi / 2, _BEAMS, device=self._device)
@@ -83,7 +83,10 @@ class RandUltrasoundBatchd(Randomizable, Transform):
         loss = (beams * self._chance(0.15, _SHADOWS, 1)).mT @ depth
         loss += (radii - 30) * self._uniform(-0.012, 0.018, 1, 1) * self._chance(0.5, 1, 1)
 
-        cumulative = weights.cumsum(dim=1)
+        # An implant keeps its mid-gland pattern at the ends and beyond, so needles must not give the gland away.
+        implant = (positions - centre[:, None]).square().sum(dim=2) < self._uniform(10, 24, 1) ** 2
+        in_gland = self._chance(0.5, 1) & (weights.amax(dim=1, keepdim=True) > 0.5)
+        cumulative = torch.where(in_gland, weights, implant + 1e-3).cumsum(dim=1)
         spots = torch.searchsorted(cumulative, self._uniform(0, 0.999, MAX_NEEDLES) * cumulative[:, -1:])
         needle_angle, needle_radius = (values.gather(1, spots)[..., None] for values in (angle, radius))
         present = self._uniform(0, 1, MAX_NEEDLES, 1) < self._uniform(0.1, 1, 1, 1) * self._chance(

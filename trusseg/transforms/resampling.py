@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from nibabel import orientations
 
 from trusseg.io import Image
 from trusseg.transforms.base import SOFT, SOURCE, Data, VolumeTransform, spacing_of
@@ -71,9 +70,7 @@ def to_input_grid(volume: MetaTensor, source: Image, *, threshold: bool) -> np.n
     slices = torch.empty(shape[::-1], dtype=torch.uint8 if threshold else torch.float32)
     for chunk, values in _resampled_chunks(volume, source.axial_affine, shape[:2]):
         slices[chunk] = values > 0.5 if threshold else values.clamp(0, 1)
-    to_stored = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), source.to_lps)
-    restored = np.array(orientations.apply_orientation(slices.numpy().T, to_stored), order="F")
-    return source.within_region(restored)
+    return source.within_region(np.array(source.from_axial(slices.numpy().T), order="F"))
 
 
 class RestoreGridd(VolumeTransform):

@@ -30,7 +30,7 @@ _RESHAPED_DICE = 0.8
 _SMALL_SLICE = 0.45  # Of the largest area.
 _ON_THE_EDGE = 0.3  # Of the outline.
 _OPEN_END = 0.75  # Of the largest area. An ellipsoid cut there loses a sixth of its volume.
-_SIZE_RANGE = (0.45, 1.8)  # Times the typical width, height and length.
+_SIZE_RANGE = (0.45, 2.0)  # Times the typical width, height and length.
 _LONGEST_RATIO = 2.0  # Between any two sides, each over its typical size.
 
 

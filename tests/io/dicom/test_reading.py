@@ -74,7 +74,9 @@ def test_each_series_of_a_mixed_folder_is_a_case(tmp_path, write_series):
     shutil.copy(first[2], folder / "copy of a slice")
     (folder / "notes.txt").write_text("hello")
     PIL.Image.fromarray(VOXELS[..., 0]).save(folder / "thumbnail.png")
+    shutil.copytree(folder, folder / "viewer", ignore=lambda _, names: set(names) - {"thumbnail.png"})
     cases = find_cases([tmp_path])
+    assert cases == find_cases([folder / "DICOMDIR"])
     assert [(case.name, read_image(case).voxels.shape[2]) for case in cases] == [("export", 6), ("export_2", 3)]
     assert find_cases(sorted(first))[0].name == "export"
 

@@ -101,6 +101,14 @@ def new_instance(context: Dataset, sop_class: str, modality: str, series_uid: st
     return dataset
 
 
+def save_instance(path: Path, dataset: Dataset, nested_text: Sequence[str] = ()) -> None:
+    """In Latin-1 where the text allows it, since older planning systems know no UTF-8."""
+    texts = [*nested_text, *(str(element.value) for element in dataset if element.VR in ("PN", "LO", "SH", "ST"))]
+    if max(map(ord, "".join(texts))) < 256:
+        dataset.SpecificCharacterSet = "ISO_IR 100"
+    dataset.save_as(path, enforce_file_format=True)
+
+
 def source_reference(image: Image) -> Reference | None:
     """The source itself, if it is DICOM with positions and a frame of reference, and its spacing was not replaced."""
     if image.dicom is None or image.dicom.affine is None:
@@ -157,7 +165,7 @@ def write_derived_series(folder: Path, image: Image) -> Reference:
         )
         dataset.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 8, generate_instance_uid=False)
         path = folder / f"{index + 1:04d}.dcm"
-        dataset.save_as(path, enforce_file_format=True)
+        save_instance(path, dataset)
         del dataset.PixelData
         frames.append(Frame(path, dataset, 0))
     return Reference(frames, affine, image, True)

@@ -6,11 +6,12 @@ from pathlib import Path
 from nibabel.affines import apply_affine
 from numpy import insert
 from pydicom import Dataset, uid
+from pydicom.charset import default_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from trusseg.io.dicom.files import Frame, frame_count
-from trusseg.io.dicom.reference import Reference, Structure, decimals, item, new_instance
+from trusseg.io.dicom.reference import Reference, Structure, decimals, item, new_instance, save_instance
 from trusseg.io.polygons import polygons_of
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # Detached Study Management, which planning systems expect here.
@@ -38,7 +39,7 @@ def _contours(structure: Structure, reference: Reference) -> Iterator[Dataset]:
             text += b" " * (len(text) % 2)
             # Raw, because pydicom takes seconds to make an object of each number.
             contour[_CONTOUR_DATA] = RawDataElement(_CONTOUR_DATA, "DS", len(text), text, 0, True, True)
-            contour.set_original_encoding(True, True, contour._character_set)
+            contour.set_original_encoding(True, True, default_encoding)
             yield contour
 
 
@@ -88,4 +89,4 @@ def write_rtstruct(path: Path, structures: Sequence[Structure], reference: Refer
         dataset.RTROIObservationsSequence.append(
             item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType=kind, ROIInterpreter="")
         )
-    dataset.save_as(path, enforce_file_format=True)
+    save_instance(path, dataset, [structure.name for structure in structures])

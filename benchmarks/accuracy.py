@@ -45,15 +45,14 @@ def print_flags(scores: list[CaseScore], results: list[Segmentation]) -> None:
 
 def print_sweep(segmenter: Segmenter, case: LabelledCase, result: Segmentation) -> None:
     """For a thin-sliced sweep that runs past the gland."""
-    truth = np.flatnonzero(case.mask.axial(case.mask.voxels).any(axis=(0, 1)))
+    truth = np.flatnonzero(case.has_gland)
     found = np.flatnonzero(result.areas_mm2)
     past = np.array([truth[0] - found[0], found[-1] - truth[-1]]) * case.image.slice_distance_mm
     volumes = [segmenter.pipeline(every_tenth(case.image, offset)).volume_ml for offset in range(10)]
     reference = case.mask.volume_ml(case.mask.voxels)
     print(f"{case.name}: {past[0]:+.1f} mm past the apex, {past[1]:+.1f} mm past the base;", end=" ")
-    print(
-        f"volume {result.volume_ml / reference - 1:+.1%}, from every tenth slice {np.mean(volumes) / reference - 1:+.1%}"
-    )
+    errors = result.volume_ml / reference - 1, np.mean(volumes) / reference - 1
+    print("volume {:+.1%}, from every tenth slice {:+.1%}".format(*errors))
 
 
 def main() -> None:

@@ -40,8 +40,10 @@ def main() -> None:
     train, withheld = (TrainingSet(work / name, part("preprocessing")) for name in ("train", "withheld"))
     recipe = make_recipe()
     sampler = AdaptiveSampler(train, learn_affinity(train, recipe.affinity_epochs, recipe.seed, cpu), recipe, 0)
-    dropout = DropoutTrainer(sampler, 0, SimpleInferer(), pixel_mm, cpu, work / "dropout.pt")
-    dropout.fit(imagenet_weights(None))
+    dropout = DropoutTrainer(
+        sampler, 0, pixel_mm, cpu, work / "dropout.pt", inferer=SimpleInferer(), imagenet_weights=imagenet_weights(None)
+    )
+    dropout.fit()
 
     torch.set_grad_enabled(False)
     single, validation = ensemble.members[0], [train[index][None] for index in sampler.validation]

@@ -47,9 +47,10 @@ def main() -> None:
     development, shipped = Segmenter(work / "bundle").pipeline, Segmenter().pipeline
     unseen, proxy = [], []
     for case in read_sound_cases(work / "withheld"):
-        has_gland = case.mask.axial(case.mask.voxels).max(axis=(0, 1))
-        unseen += list(pairwise_agreement(development.infer(case.image)["pred"].numpy() > 0.5)[has_gland])
-        proxy += list(held_out_agreement(shipped.infer(case.image)["pred"].numpy() > 0.5, WITHHELD_FOLD)[has_gland])
+        unseen += list(pairwise_agreement(development.infer(case.image)["pred"].numpy() > 0.5)[case.has_gland])
+        proxy += list(
+            held_out_agreement(shipped.infer(case.image)["pred"].numpy() > 0.5, WITHHELD_FOLD)[case.has_gland]
+        )
     gate, held_out = np.quantile([unseen, proxy], GATED_SHARE, axis=1)
     print(f"Gate {gate:.3f}; held-out agreement {held_out:.3f}; disagreement ratio {(1 - gate) / (1 - held_out):.2f}")
 

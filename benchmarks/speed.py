@@ -36,12 +36,14 @@ def command(folder: Path, *words: object) -> float:
 
 def warm(image: Image) -> dict[str, float]:
     pipeline, unrefined = Segmenter().pipeline, Segmenter(refine="none").pipeline
+    rnn = Segmenter("bcrnn").pipeline
     data, result = pipeline.infer(image), pipeline(image)
     after = [best_of(5, lambda each=each: each.postprocessing(data)) for each in (pipeline, unrefined)]
     return {
         "network passes": best_of(3, lambda: pipeline.inferer(data["image"][None], pipeline.network)),
         "warm `Segmenter`": best_of(3, lambda: pipeline(image)),
-        "of which refinement": after[0] - after[1],
+        "warm `Segmenter`, bcrnn": best_of(3, lambda: rnn(image)),
+        "the ensemble's refinement": after[0] - after[1],
         "report": best_of(2, lambda: render_report("case", result)),
     }
 
@@ -60,6 +62,7 @@ def cold(folder: Path) -> dict[str, float]:
     ]
     return {
         "`predict`": command(folder, "trusseg", "predict", "a.nii.gz", "-o", "out"),
+        "`predict`, bcrnn": command(folder, "trusseg", "predict", "a.nii.gz", "-o", "out", "--model", "bcrnn"),
         "`monai.bundle run`": command(folder, "monai.bundle", "run", *bundle),
         "`predict`, DICOM to all formats with a margin": command(
             folder, "trusseg", "predict", "dicom", "-o", "out", "--format", "rtstruct,seg,stl", "--margin", 3

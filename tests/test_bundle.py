@@ -12,9 +12,12 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 
 from trusseg import InputError, Segmenter
 from trusseg.bundle import INFERENCE, METADATA, TRAIN, WEIGHTS, bundle_root, open_config, read_config
-from trusseg.engines.recipe import PRESETS
+from trusseg.engines.recipe import make_recipe
 
-ROOT = bundle_root("ensemble")
+
+@pytest.fixture(params=["ensemble", "bcrnn"])
+def root(request):
+    return bundle_root(request.param)
 
 
 def run(*command, **options):
@@ -26,35 +29,35 @@ def bundle_command(root, scan, output):
     return ["-m", "monai.bundle", "run", *config, "--dataset_dir", scan.parent, "--output_dir", output]
 
 
-def test_weights_are_small_float16_tensors_of_the_default_preset():
-    weights = torch.load(ROOT / WEIGHTS, weights_only=True)
-    assert (ROOT / WEIGHTS).stat().st_size <= 32e6
+def test_weights_are_small_float16_tensors_of_the_default_preset(root):
+    weights = torch.load(root / WEIGHTS, weights_only=True)
+    assert (root / WEIGHTS).stat().st_size <= {"ensemble": 32e6, "bcrnn": 15e6}[root.name]
     assert {value.dtype for value in weights.values()} == {torch.float16, torch.int64}
-    assert PRESETS["default"].architecture.items() <= read_config(ROOT, INFERENCE)["network_def"].items()
+    assert make_recipe(method=root.name).architecture.items() <= read_config(root, INFERENCE)["network_def"].items()
 
 
-def test_monai_verifies_the_network():
-    verify_net_in_out("network_def", str(ROOT / METADATA), str(ROOT / INFERENCE), "cpu", n=4, bundle_root=str(ROOT))
+def test_monai_verifies_the_network(root):
+    verify_net_in_out("network_def", str(root / METADATA), str(root / INFERENCE), "cpu", n=4, bundle_root=str(root))
 
 
 @pytest.mark.parametrize(("kind", "config"), [("infer", INFERENCE), ("train", TRAIN)])
-def test_monai_finds_every_property(kind, config):
-    workflow = ConfigWorkflow(str(ROOT / config), str(ROOT / METADATA), workflow_type=kind, bundle_root=str(ROOT))
+def test_monai_finds_every_property(root, kind, config):
+    workflow = ConfigWorkflow(str(root / config), str(root / METADATA), workflow_type=kind, bundle_root=str(root))
     workflow.initialize()
     assert workflow.check_properties() == []
 
 
-def test_bundle_command_parts_and_python_give_the_same_voxels(tmp_path, cli, scan, segmenter):
-    run(sys.executable, *bundle_command(ROOT, scan, tmp_path / "bundle"))
-    cli("predict", scan, "-o", tmp_path / "command")
-    expected = segmenter(scan).mask
+def test_bundle_command_parts_and_python_give_the_same_voxels(root, tmp_path, cli, scan):
+    run(sys.executable, *bundle_command(root, scan, tmp_path / "bundle"))
+    cli("predict", scan, "-o", tmp_path / "command", "--model", root.name)
+    expected = Segmenter(root.name)(scan).mask
     assert expected.any()
     for way in ("bundle", "command"):
         assert np.array_equal(nib.load(tmp_path / way / "scan" / "mask.nii.gz").dataobj, expected)
 
-    part = open_config(ROOT).get_parsed_content
+    part = open_config(root).get_parsed_content
     network = part("network_def").eval()
-    network.load_state_dict(torch.load(ROOT / WEIGHTS, weights_only=True))
+    network.load_state_dict(torch.load(root / WEIGHTS, weights_only=True))
     data = part("preprocessing")({"image": str(scan)})
     data["pred"] = part("inferer")(data["image"][None], network)[0]
     assert np.array_equal(part("postprocessing")(data)["pred"][0], expected)
@@ -73,8 +76,8 @@ def test_a_wheel_built_from_a_git_url_gives_the_same_voxels(tmp_path, repository
     assert np.array_equal(nib.load(tmp_path / "out" / "scan" / "mask.nii.gz").dataobj, segmenter(scan).mask)
 
 
-def test_a_later_format_is_refused(tmp_path):
-    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+def test_a_later_format_is_refused(root, tmp_path):
+    shutil.copytree(root / "configs", tmp_path / "configs")
     (tmp_path / METADATA).write_text(json.dumps({"trusseg": {"format_version": 99}}))
     with pytest.raises(InputError, match="upgrade trusseg"):
         Segmenter(tmp_path)

@@ -24,6 +24,12 @@ def test_scores_of_a_shifted_box(cli, save, tmp_path, gland):
     status, result, _ = scores(cli, tmp_path / "out", tmp_path / "labels")
     (case,) = result["cases"]
     assert (status, case["dice"], case["hd95_mm"], case["volume_error_percent"]) == (0, 80, 1, 0)
+    assert [case[key] for key in ("jaccard", "conformity", "precision", "recall")] == pytest.approx(
+        [200 / 3, 50, 80, 80]
+    )
+    assert case["mean_boundary_distance_mm"] == pytest.approx(
+        (10 + 2 * 0.5 + 8) / 36
+    )  # Outer side, corners, inner side.
     assert case["volume_ml"] == pytest.approx(0.6)
     assert result["summary"]["slices"]["mid"] == {"slices": 2, "dice": 80, "hausdorff_mm": 1, "hausdorff_p95_mm": 1}
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from monai.metrics import compute_average_surface_distance, compute_hausdorff_distance
 from scipy import ndimage
 
-from trusseg.metrics import dice, gland_regions, surface_distances
+from trusseg.metrics import dice, gland_regions, overlap_ratios, surface_distances
 
 
 def box(shape, *ranges):
@@ -67,3 +67,10 @@ def test_regions_are_thirds_of_the_gland(before, length):
     regions = gland_regions(np.array([False] * before + [True] * length + [False]))
     assert regions.count("outside") == before + 1
     assert regions.count("apex") == regions.count("base") == math.floor(length / 3 + 0.5)
+
+
+def test_overlap_ratios_by_hand():
+    small, large, empty = box((9, 9), (0, 2), (0, 4)), box((9, 9), (0, 8), (0, 4)), box((9, 9), (0, 0))
+    assert overlap_ratios(small, large) == {"jaccard": 0.25, "conformity": -2, "precision": 1, "recall": 0.25}
+    assert overlap_ratios(empty, large) == {"jaccard": 0, "conformity": None, "precision": 0, "recall": 0}
+    assert set(overlap_ratios(empty, empty).values()) == {1}

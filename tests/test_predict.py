@@ -83,10 +83,15 @@ def test_help_needs_no_heavy_import():
     assert "predict" in done.stdout and "numpy" not in done.stderr
 
 
-def test_accuracy_on_real_scans(cli, tmp_path, real_data):
-    for name, least in (("test", 89.5), ("other-scanner", 90)):
-        assert cli("predict", real_data / "trus" / name / "images", "-o", tmp_path / name)[0] == 0
-        assert (
-            json.loads(cli("evaluate", tmp_path / name, real_data / "trus" / name, "--json")[1])["summary"]["dice"]
-            >= least
-        )
+@pytest.mark.parametrize(
+    ("model", "name", "least"),
+    [
+        ("ensemble", "test", 89.5),
+        ("ensemble", "other-scanner", 90),
+        ("bcrnn", "test", 87),
+        ("bcrnn", "other-scanner", 85),
+    ],
+)
+def test_accuracy_on_real_scans(cli, tmp_path, real_data, model, name, least):
+    assert cli("predict", real_data / "trus" / name / "images", "-o", tmp_path, "--model", model)[0] == 0
+    assert json.loads(cli("evaluate", tmp_path, real_data / "trus" / name, "--json")[1])["summary"]["dice"] >= least

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from trusseg.errors import InputError, one_line
+from trusseg.hints import join_hints
 from trusseg.io import Case, Image, read_image
 from trusseg.io.cases import SUMMARY_FILE, require_files
 from trusseg.io.formats import has_detached_data
@@ -67,15 +68,18 @@ class BatchPredictor:
         region: int | None = None,
         margin: MarginSpec | None = None,
         formats: str | Iterable[str] | None = None,
+        centre: Sequence[float] | None = None,
+        box: Sequence[float] | None = None,
     ) -> None:
         self.pipeline, self.dataset, self.output_dir = pipeline, dataset, Path(output_dir)
         self.reading = None if spacing is None else tuple(map(float, spacing)), orientation, region
         self.margins = None if margin is None else parse_margins(margin)
+        self.hint = join_hints(centre, box)
         self.formats = None if formats is None else parse_formats(formats)
         folders = {path.resolve().parent for case in dataset for path in (*case.files, *case.structures)}
         self._input_folders = folders | {folder.parent for folder in folders if folder.name == "images"}
         model = digest_files(sorted((pipeline.bundle_root / "models").glob("*.*")))
-        options = self.reading, self.margins, None if self.formats is None else sorted(self.formats)
+        options = self.reading, self.margins, self.hint, None if self.formats is None else sorted(self.formats)
         self._settings = repr((__version__, model, pipeline.settings(), options))
 
     def _load(self, case: Case) -> _Job | Row:
@@ -97,7 +101,9 @@ class BatchPredictor:
 
     def _segment(self, case: Case, job: _Job | Row) -> tuple[Segmentation, str] | Row:
         try:
-            return (self.pipeline(job.image, self.margins), job.fingerprint) if isinstance(job, _Job) else job
+            return (
+                (self.pipeline(job.image, self.margins, self.hint), job.fingerprint) if isinstance(job, _Job) else job
+            )
         except Exception as error:
             return _failure(case, error)
 

@@ -12,9 +12,9 @@ from monai.bundle import ConfigParser
 from trusseg.errors import InputError, one_line
 
 FORMAT_VERSION = 1
-SHIPPED = ("ensemble",)
+SHIPPED = ("ensemble", "bcrnn")
 METADATA, INFERENCE, TRAIN = (Path("configs", name) for name in ("metadata.json", "inference.json", "train.json"))
-WEIGHTS, SHAPES = Path("models", "model.pt"), Path("models", "shapes.npz")
+WEIGHTS, SHAPES, ACTIVE_SHAPE = (Path("models", name) for name in ("model.pt", "shapes.npz", "active_shape.npz"))
 
 
 def bundle_root(model: str | Path) -> Path:

@@ -1,4 +1,4 @@
-"""Scoring masks against reference labels. `docs/evaluation.md` states the definitions. Dice is in per cent."""
+"""Scoring masks against reference labels. `docs/evaluation.md` states the definitions. Overlaps are in per cent."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,14 +14,16 @@ from trusseg.io.formats import is_segmentation, kind_of
 from trusseg.io.grids import check_same_grid
 from trusseg.io.labels import LabelSource, find_labels, require_labels
 from trusseg.io.naming import Label
-from trusseg.metrics import REGIONS, dice, gland_regions, surface_distances
+from trusseg.metrics import RATIOS, REGIONS, dice, gland_regions, overlap_ratios, surface_distances
 
 FORMAT_VERSION = 1
+_AVERAGED = ("dice", *RATIOS, "hd95_mm", "mean_surface_distance_mm", "mean_boundary_distance_mm")
 CASE_COLUMNS = (
-    *("case", "dice", "hd95_mm", "mean_surface_distance_mm"),
+    "case",
+    *_AVERAGED,
     *("volume_ml", "reference_volume_ml", "volume_error_percent", "failure"),
 )
-SLICE_COLUMNS = ("case", "slice", "region", "dice", "hausdorff_mm")
+SLICE_COLUMNS = ("case", "slice", "region", "dice", "hausdorff_mm", "mean_boundary_distance_mm")
 
 
 class CaseScore(NamedTuple):
@@ -41,8 +43,8 @@ def score_case(name: str, prediction: np.ndarray, reference: Image, failure: str
     for z, region in enumerate(gland_regions(truth.max(axis=(0, 1)))):
         pair = prediction[..., z], truth[..., z]
         if pair[0].any() or pair[1].any():
-            distance = surface_distances(*pair, spacing_mm[:2]).hausdorff_mm if in_millimetres else None
-            values = (name, int(stored_index[z]), region, 100 * float(dice(*pair)), distance)
+            hausdorff, _, mean = surface_distances(*pair, spacing_mm[:2]) if in_millimetres else (None,) * 3
+            values = (name, int(stored_index[z]), region, 100 * float(dice(*pair)), hausdorff, mean)
             slices.append(dict(zip(SLICE_COLUMNS, values, strict=True)))
 
     distances = None
@@ -54,6 +56,11 @@ def score_case(name: str, prediction: np.ndarray, reference: Image, failure: str
     row = {
         "case": name,
         "dice": 0.0 if failure else 100 * float(dice(prediction, truth)),
+        **{
+            key: None if value is None else 100 * value * (not failure)
+            for key, value in overlap_ratios(prediction, truth).items()
+        },
+        "mean_boundary_distance_mm": _mean(_known(slices, "mean_boundary_distance_mm")),
         "hd95_mm": distances.hd95_mm if distances else None,
         "mean_surface_distance_mm": distances.mean_mm if distances else None,
         "volume_ml": reference.volume_ml(prediction),
@@ -88,7 +95,7 @@ def summarise(scores: Sequence[CaseScore]) -> dict[str, Any]:
     return {
         "cases": len(rows),
         "failures": len(_known(rows, "failure")),
-        **{column: _mean(_known(rows, column)) for column in ("dice", "hd95_mm", "mean_surface_distance_mm")},
+        **{column: _mean(_known(rows, column)) for column in _AVERAGED},
         "absolute_volume_error_percent": _mean([abs(error) for error in _known(rows, "volume_error_percent")]),
         "slices": regions,
     }

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+RATIOS = ("jaccard", "conformity", "precision", "recall")
 REGIONS = ("apex", "mid", "base")
 
 
@@ -25,6 +26,19 @@ def dice(first: np.ndarray, second: np.ndarray, axis: tuple[int, ...] | None = N
     """
     total = np.count_nonzero(first, axis) + np.count_nonzero(second, axis)
     return (2 * np.count_nonzero(first & second, axis) + (total == 0)) / np.maximum(total, 1)
+
+
+def overlap_ratios(prediction: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
+    """Jaccard, conformity, precision and recall. Two empty masks score 1; a ratio over nothing else is 0.
+
+    Conformity, 1 minus the wrong voxels over the right ones, has no lower bound: it is None without any overlap.
+    """
+    hits, predicted, true = (int(np.count_nonzero(mask)) for mask in (prediction & truth, prediction, truth))
+    if not predicted + true:
+        return dict.fromkeys(RATIOS, 1.0)
+    conformity = 1 - (predicted + true - 2 * hits) / hits if hits else None
+    values = hits / (predicted + true - hits), conformity, hits / max(predicted, 1), hits / max(true, 1)
+    return dict(zip(RATIOS, values, strict=True))
 
 
 def _box(mask: np.ndarray) -> tuple[slice, ...]:

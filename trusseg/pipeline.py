@@ -1,5 +1,6 @@
 """The one inference pipeline. A bundle's `inference.json` supplies its parts."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from monai.transforms import Compose
 
 from trusseg.bundle import read_metadata
 from trusseg.devices import choose_device
-from trusseg.errors import plain_input_errors
+from trusseg.errors import InputError, plain_input_errors
+from trusseg.hints import crop_hint
 from trusseg.io import Image
 from trusseg.margins import Margins, check_directions
+from trusseg.networks import BoundaryCompletion
 from trusseg.segmentation import Segmentation
 from trusseg.transforms.base import TURNED, Data
 
@@ -47,15 +50,22 @@ class Pipeline:
         """What decides a result beside the files in `models/`: the bundle's metadata and each transform's options."""
         return [self.metadata, *map(_options, (*self.preprocessing.transforms, *self.postprocessing.transforms))]
 
-    def infer(self, image: Image) -> Data:
+    def infer(self, image: Image, hint: Sequence[float] | None = None) -> Data:
         """The transforms' dictionary before postprocessing, with the members' probabilities under "pred"."""
         with plain_input_errors():
             data = self.preprocessing({"image": image})
-        data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network)[0]
+        if hint is not None and not isinstance(self.network, BoundaryCompletion):
+            raise InputError(
+                f"{image.name}: only the boundary-completion model takes a centre or box; add --model bcrnn"
+            )
+        crop = [] if hint is None else [crop_hint(hint, image, data["image"].affine.numpy()).to(self.device)]
+        data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network, *crop)[0]
         return data
 
-    def __call__(self, image: Image, margins: Margins | None = None) -> Segmentation:
-        data = self.infer(image)
+    def __call__(
+        self, image: Image, margins: Margins | None = None, hint: Sequence[float] | None = None
+    ) -> Segmentation:
+        data = self.infer(image, hint)
         if margins:
             check_directions(image, margins, data.get(TURNED, False))
         return Segmentation(self.postprocessing(data), self.metadata, margins)

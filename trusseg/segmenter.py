@@ -10,6 +10,7 @@ import torch
 from trusseg.bundle import INFERENCE, bundle_root, open_config, read_metadata
 from trusseg.devices import choose_device
 from trusseg.errors import plain_input_errors
+from trusseg.hints import join_hints
 from trusseg.io import Case, image_from_array, read_image
 from trusseg.margins import MarginSpec, parse_margins
 from trusseg.pipeline import Pipeline
@@ -20,7 +21,7 @@ class Segmenter:
     """A model, loaded once and called for each scan.
 
     Args:
-        model: "ensemble", or the folder of a bundle. A bundle's config is code: load only those that you trust.
+        model: "ensemble", "bcrnn", or the folder of a bundle. Its config is code: load only what you trust.
         device: a PyTorch device; by default a GPU if there is one.
         refine: "none", "paper" or "gland"; by default the bundle's choice.
     """
@@ -42,6 +43,8 @@ class Segmenter:
         orientation: str | None = None,
         region: int | None = None,
         margin: MarginSpec | None = None,
+        centre: Sequence[float] | None = None,
+        box: Sequence[float] | None = None,
     ) -> Segmentation:
         """Segment a file, a DICOM series' folder, or an array indexed (x, y) or (x, y, z) as nibabel gives it.
 
@@ -52,11 +55,14 @@ class Segmenter:
                 z to the head. A picture indexed (row, column) is "PL", and a stack of them "SPL".
             region: which of a DICOM image's ultrasound regions to take, from 1, if it has several.
             margin: millimetres for the result's `target`: one number, or such as {"lateral": 3, "anterior": 2}.
+            centre, box: for "bcrnn", the gland's centre (x, y) or the box (x0, y0, x1, y1) around it, in pixels.
 
         Raises:
             InputError: naming the input, the cause and the fix.
         """
         margins = None if margin is None else parse_margins(margin)
         if isinstance(image, str | os.PathLike | Case):
-            return self.pipeline(read_image(image, spacing, orientation, region), margins)
-        return self.pipeline(image_from_array(np.asarray(image), spacing, orientation), margins)
+            return self.pipeline(read_image(image, spacing, orientation, region), margins, join_hints(centre, box))
+        return self.pipeline(
+            image_from_array(np.asarray(image), spacing, orientation), margins, join_hints(centre, box)
+        )

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import torch
 from trusseg import Segmenter
 from trusseg.bundle import bundle_root
 from trusseg.cli import main
+from trusseg.engines.stage import StageTrainer
 from trusseg.phantom import make_phantom
 
 QUICK = ["--preset", "paper", "--epochs", "3", "--steps-per-epoch", "2", "--batch-size", "2", "--device", "cpu"]
@@ -117,3 +119,29 @@ def test_single_pictures_train_predict_and_evaluate(tmp_path, cli):
     assert cli("predict", *(tmp_path / "images").iterdir(), "-o", tmp_path / "out", *spacing)[0] == 0
     summary = json.loads(cli("evaluate", tmp_path / "out", tmp_path / "labels", "--json")[1])["summary"]
     assert summary["dice"] > 90 and summary["hd95_mm"] < 3
+
+
+def test_the_cascade_resumes_between_levels_to_the_same_weights(tmp_path, cli, data, phantom, monkeypatch):
+    options = [*QUICK[2:], "--method", "bcrnn", "--encoder-weights", "none", "--epochs", 2]
+    assert cli("train", data, "-o", tmp_path / "whole", *options)[0] == 0
+    end_epoch = StageTrainer._end_epoch
+
+    def interrupt(self):
+        end_epoch(self)
+        if self.name == "level 1":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StageTrainer, "_end_epoch", interrupt)
+        assert cli("train", data, "-o", tmp_path / "cut", *options)[0] == 130
+    assert "level 1: resuming after epoch 1" in cli("train", data, "-o", tmp_path / "cut", *options)[2]
+    assert same_weights(tmp_path / "whole", tmp_path / "cut")
+    assert Segmenter(tmp_path / "cut")(phantom.image.voxels, phantom.image.spacing_mm).mask.shape == phantom.mask.shape
+
+
+def test_the_cascade_trains_and_predicts_at_the_papers_size(tmp_path, cli, data, phantom):
+    assert cli("train", data, "-o", tmp_path, *QUICK, "--method", "bcrnn", "--epochs", 1)[0] == 0
+    segmenter = Segmenter(tmp_path)
+    assert segmenter.pipeline.network.size == (400, 400)
+    assert np.isfinite(segmenter(phantom.image.voxels[..., 10], (0.5, 0.6)).probability).all()
+    shutil.rmtree(tmp_path / "models")  # A quarter of a gigabyte.

@@ -143,3 +143,7 @@ def test_a_damaged_header_gives_an_image_or_one_line(tmp_path, suffix):
             assert np.isfinite(read_image(path).affine).all()
         except InputError as error:
             assert str(error).startswith(str(path)) and "\n" not in str(error)
+
+
+def test_a_2d_file_has_no_slice_thickness(tmp_path, save):
+    assert read_image(save(tmp_path / "a.nii", VOXELS[..., 0])).known_steps == (True, True, False)

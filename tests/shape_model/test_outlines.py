@@ -9,7 +9,7 @@ from trusseg.bundle import SHAPES, bundle_root
 from trusseg.io import image_from_array
 from trusseg.io.polygons import fill_polygons
 from trusseg.metrics import surface_distances
-from trusseg.shape_model.contours import by_arc_length, outline_of, signed_area, signed_distance
+from trusseg.shape_model.contours import by_arc_length, outline_of, signed_area, soft_fill
 from trusseg.shape_model.outline_fit import WeightedDice, fit_outline
 from trusseg.shape_model.outline_model import align, build_outline_model, correspond
 from trusseg.shape_model.shapes import build_shapes, load_shapes
@@ -32,9 +32,9 @@ def test_a_discs_outline_is_in_millimetres_and_starts_in_front():
     assert signed_area(outline) == pytest.approx(np.pi * 400, rel=0.02)
 
 
-def test_signed_distance_to_a_circle():
-    expected = np.minimum(np.hypot(X - 50, Y - 40) - 20, 6)
-    assert signed_distance(50 + 40j + 20 * CIRCLE, (100, 100), 6) == pytest.approx(expected, abs=0.2)
+def test_a_soft_fill_ramps_across_a_circle():
+    expected = np.clip(0.5 + (20 - np.hypot(X - 50, Y - 40)) / 4, 0, 1)
+    assert soft_fill(50 + 40j + 20 * CIRCLE, (100, 100)) == pytest.approx(expected, abs=0.05)
 
 
 @given(pose=st.complex_numbers(min_magnitude=0.1, max_magnitude=9), shift=st.complex_numbers(max_magnitude=99))

@@ -12,9 +12,11 @@ from trusseg.cli.options import add_label, add_output
 _CASE_TITLES = {
     "case": "Case",
     "dice": "Dice",
+    **{key: key.capitalize() for key in ("jaccard", "conformity", "precision", "recall")},
+    "mean_boundary_distance_mm": "Boundary mm",
     "hd95_mm": "HD95 mm",
-    "mean_surface_distance_mm": "Mean surface mm",
-    "volume_error_percent": "Volume error %",
+    "mean_surface_distance_mm": "Surface mm",
+    "volume_error_percent": "Volume %",
 }
 _REGION_TITLES = {
     "region": "Region",

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_output(parser, "DIR", "gets summary.csv and a folder for each case")
     parser.add_argument(
-        "--model", default="ensemble", help="ensemble (the default), or the folder of a bundle that you trust"
+        "--model", default="ensemble", help="ensemble (the default), bcrnn, or the folder of a bundle that you trust"
     )
     parser.add_argument(
         "--refine",
@@ -41,6 +41,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="MM",
         help="add a target volume: one number, or any of lateral=MM anterior=MM posterior=MM superior=MM inferior=MM",
     )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--centre", "--center", nargs=2, type=float, metavar=("X", "Y"), help="for bcrnn: the gland's centre, in pixels"
+    )
+    where.add_argument(
+        "--box",
+        nargs=4,
+        type=float,
+        metavar=("X0", "Y0", "X1", "Y1"),
+        help="for bcrnn: the box around the gland, in pixels",
+    )
     add_device(parser)
 
 
@@ -62,6 +73,8 @@ def run(options: Namespace) -> int:
         region=options.region,
         margin=options.margin and " ".join(options.margin),
         formats=options.format,
+        centre=options.centre,
+        box=options.box,
     ).predict()
     for row in (row for row in rows if row["status"] != "failed"):
         volume = "no volume" if row["volume_ml"] is None else f"{row['volume_ml']:.1f} mL"

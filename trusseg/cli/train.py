@@ -1,4 +1,4 @@
-"""Train a five-fold ensemble on labelled scans. The same command resumes an interrupted run."""
+"""Train a model on labelled scans. The same command resumes an interrupted run."""
 
 import logging
 import re
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "data", type=Path, help="a folder with images/ and labels/, of DICOM exports, or in nnU-Net's layout"
     )
     add_output(parser, "BUNDLE", "a new or empty folder for the bundle")
-    parser.add_argument("--method", choices=["ensemble"], default="ensemble")
+    parser.add_argument("--method", choices=["ensemble", "bcrnn"], default="ensemble")
     parser.add_argument("--preset", choices=["default", "paper"], default="default")
     add_label(parser)
     add_spacing(parser)

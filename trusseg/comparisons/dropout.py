@@ -51,6 +51,6 @@ class DropoutTrainer(FoldTrainer):
 
     network_type = DropoutNet
 
-    def loss(self, outputs: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
-        logits, spread = outputs.split(1, dim=1)
+    def batch_loss(self, image: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+        logits, spread = self.outputs(image).split(1, dim=1)
         return self.dice_loss(logits, label) + aleatoric_loss(logits, spread, label, _NOISE_SAMPLES)

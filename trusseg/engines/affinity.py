@@ -95,6 +95,12 @@ def learn_affinity_matrix(images: torch.Tensor, patients: torch.Tensor, epochs: 
     return expression.affinity().cpu()
 
 
+def no_affinity(dataset: TrainingSet) -> Affinity:
+    """With it, sampling stays uniform."""
+    chosen, _ = subsample(dataset.case_of, MAX_SLICES)
+    return Affinity(torch.zeros(1, 1), torch.from_numpy(chosen), torch.zeros(len(dataset), dtype=torch.long))
+
+
 def learn_affinity(dataset: TrainingSet, epochs: int, seed: int, device: torch.device) -> Affinity:
     """The affinities of thumbnails cut around each case's gland."""
     chosen, row_of = subsample(dataset.case_of, MAX_SLICES)

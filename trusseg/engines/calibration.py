@@ -20,12 +20,12 @@ def held_out_agreement(masks: np.ndarray, held_out: int) -> np.ndarray:
     return np.mean([dice(masks[held_out], other, axis=(0, 1)) for other in np.delete(masks, held_out, axis=0)], axis=0)
 
 
-def calibrate_gate(held_out_agreements: np.ndarray, patients: int) -> float:
-    """The agreement that `GATED_SHARE` of a new patient's slices should fall under.
+def bounded_gate(gate: float) -> float:
+    """Within 0.8 to 0.97, so that a poor model cannot excuse its own disagreement."""
+    return round(min(max(gate, 0.8), 0.97), 3)
 
-    With few patients it leans on the typical gate. It stays within 0.8 to 0.97, so that a poor model cannot excuse
-    its own disagreement.
-    """
+
+def calibrate_gate(held_out_agreements: np.ndarray, patients: int) -> float:
+    """The agreement that `GATED_SHARE` of a new patient's slices should fall under. Few patients get a typical one."""
     own = 1 - _DISAGREEMENT_RATIO * (1 - np.quantile(held_out_agreements, GATED_SHARE))
-    gate = np.average([own, _TYPICAL_GATE], weights=[patients, _TYPICAL_PATIENTS])
-    return round(float(np.clip(gate, 0.8, 0.97)), 3)
+    return bounded_gate(float(np.average([own, _TYPICAL_GATE], weights=[patients, _TYPICAL_PATIENTS])))

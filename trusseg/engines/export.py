@@ -1,7 +1,8 @@
-"""Writing trained folds as a bundle of the same form as the shipped one."""
+"""Writing trained networks as a bundle of the same form as the shipped ones."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,45 +10,42 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, TRAIN, WEIGHTS, read_config
-from trusseg.engines.calibration import calibrate_gate
+from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, TRAIN, WEIGHTS, open_config, read_config
 from trusseg.engines.checkpoints import save_tensors
-from trusseg.engines.out_of_fold import run_out_of_fold
 from trusseg.engines.training_set import TrainingSet
-from trusseg.evaluation import CASE_COLUMNS, summarise
+from trusseg.evaluation import CASE_COLUMNS, CaseScore, summarise
 from trusseg.io.atomic import replacing, write_json, write_text
 from trusseg.io.tables import write_table
+from trusseg.pipeline import Pipeline
 from trusseg.shape_model.plot import plot_modes
-from trusseg.shape_model.shapes import load_shapes
+from trusseg.shape_model.shapes import Shapes
 from trusseg.templates import render
 from trusseg.version import __version__
 
+Stages = Mapping[str, Mapping[str, Any]]  # Checkpoints, by the name of their module in the whole network.
+
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _CURVES = {"loss": "Training loss", "dice": "Held-out Dice", "slice_hausdorff_mm": "Held-out slice Hausdorff (mm)"}
+_DESCRIPTIONS = {
+    "ensemble": "A five-fold ensemble of multi-scale CNNs that segments axial slices",
+    "bcrnn": "A cascade of boundary-completion RNNs, with a localiser, that segments axial slices",
+}
 
 
-def _ensemble_weights(folds: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
-    """The state dict of an `Ensemble`, in float16 wherever the values fit."""
-    limit = torch.finfo(torch.float16).max
-    return {
-        f"members.{index}.{key}": (
-            value.half() if value.is_floating_point() and value.abs().max() < limit else value
-        ).contiguous()
-        for index, fold in enumerate(folds)
-        for key, value in fold["network"].items()
-    }
+def _as_stored(value: torch.Tensor) -> torch.Tensor:
+    """In float16 wherever the values fit."""
+    fits = value.is_floating_point() and value.abs().max() < torch.finfo(torch.float16).max
+    return (value.half() if fits else value).contiguous()
 
 
-def _write_curves(docs: Path, folds: Sequence[Mapping[str, Any]]) -> None:
-    rows = [{"fold": index, **row} for index, fold in enumerate(folds) for row in fold["curve"]]
-    write_table(docs / "learning_curves.csv", ["fold", "epoch", *_CURVES], rows)
+def _write_curves(docs: Path, stages: Stages) -> None:
+    rows = [{"network": name, **row} for name, stage in stages.items() for row in stage["curve"]]
+    write_table(docs / "learning_curves.csv", ["network", "epoch", *_CURVES], rows)
     figure = Figure(figsize=(11, 3), layout="constrained")
     for column, (key, title) in enumerate(_CURVES.items()):
         axes = figure.add_subplot(1, len(_CURVES), column + 1, title=title, xlabel="Epoch")
-        for index, fold in enumerate(folds):
-            axes.plot(
-                *zip(*((row["epoch"], row[key]) for row in fold["curve"]), strict=True), ".-", label=f"Fold {index}"
-            )
+        for name, stage in stages.items():
+            axes.plot(*zip(*((row["epoch"], row[key]) for row in stage["curve"]), strict=True), ".-", label=name)
     axes.legend()
     with replacing(docs / "learning_curves.png") as partial:
         figure.savefig(partial, dpi=80, metadata={"Software": None})
@@ -67,62 +65,61 @@ def _tensor_format(kind: str, value_range: list[int], channels: Sequence[str]) -
     }
 
 
-def _metadata(weights_digest: str, members: int, details: dict[str, Any]) -> dict[str, Any]:
+def _metadata(weights: Path, channels: Sequence[str], details: dict[str, Any]) -> dict[str, Any]:
     return {
         "schema": _SCHEMA,
-        "name": "trusseg ensemble",
-        "version": f"{__version__}+{weights_digest[:8]}",
+        "name": f"trusseg {details['method']}",
+        "version": f"{__version__}+{hashlib.sha256(weights.read_bytes()).hexdigest()[:8]}",
         "monai_version": version("monai"),
         "pytorch_version": version("torch").partition("+")[0],
         "numpy_version": version("numpy"),
         "required_packages_version": {"trusseg": __version__},
         "task": f"{details['structure']} segmentation in transrectal ultrasound",
-        "description": "A five-fold ensemble of multi-scale CNNs that segments axial slices",
+        "description": _DESCRIPTIONS[details["method"]],
         "authors": "Trained with trusseg",
         "copyright": "See docs/README.md",
         "intended_use": "Research only. This is not a medical device.",
         "network_data_format": {
             "inputs": {"image": _tensor_format("magnitude", [0, 2], ["B-mode"])},
-            "outputs": {"pred": _tensor_format("probability", [0, 1], [f"member {k}" for k in range(members)])},
+            "outputs": {"pred": _tensor_format("probability", [0, 1], channels)},
         },
         "trusseg": {"format_version": FORMAT_VERSION, **details},
     }
 
 
-def write_bundle(
-    root: Path,
-    template: Path,
-    dataset: TrainingSet,
-    folds: Sequence[Mapping[str, Any]],
-    run_settings: dict[str, Any],
-    structure: str,
-    device: torch.device,
-) -> None:
-    """Write the bundle from the folds' checkpoints, around its shape models. Metadata, written last, completes it."""
-    inference = read_config(template, INFERENCE)
-    inference["network_def"] = {
-        "_target_": "trusseg.networks.Ensemble",
-        "members": len(folds),
-        **run_settings["architecture"],
-    }
-    write_json(root / INFERENCE, inference)
-    write_json(root / TRAIN, read_config(template, TRAIN))
-    save_tensors(root / WEIGHTS, _ensemble_weights(folds))
+@dataclass(frozen=True)
+class BundleWriter:
+    """In two steps, because scores and the gate are measured through the bundle itself."""
 
-    docs = root / "docs"
-    _write_curves(docs, folds)
-    plot_modes(load_shapes(root / SHAPES), docs / "shape_modes.png")
-    scores, agreements = run_out_of_fold(root, dataset, run_settings["seed"], device)
-    write_table(docs / "out_of_fold.csv", [*CASE_COLUMNS, "fold"], [score.row for score in scores])
-    inference["agreement_gate"] = calibrate_gate(agreements, len(set(dataset.patients)))
-    write_json(root / INFERENCE, inference)
-    details = {
-        "structure": structure,
-        "data": {"cases": len(dataset.names), "patients": len(set(dataset.patients)), "slices": len(dataset)},
-        "training": run_settings,
-        "out_of_fold": summarise(scores),
-    }
-    write_text(docs / "README.md", render("model_card.md.jinja", **details))
-    write_json(
-        root / METADATA, _metadata(hashlib.sha256((root / WEIGHTS).read_bytes()).hexdigest(), len(folds), details)
-    )
+    root: Path
+    template: Path
+    dataset: TrainingSet
+    shapes: Shapes
+    run_settings: dict[str, Any]
+    structure: str
+
+    def start(self, network_def: dict[str, Any], stages: Stages, device: torch.device) -> Pipeline:
+        """Write all that inference needs. Returns its pipeline, without refinement: the shapes know every case."""
+        write_json(self.root / INFERENCE, {**read_config(self.template, INFERENCE), "network_def": network_def})
+        write_json(self.root / TRAIN, read_config(self.template, TRAIN))
+        weights = {f"{name}.{key}": value for name, stage in stages.items() for key, value in stage["network"].items()}
+        save_tensors(self.root / WEIGHTS, {key: _as_stored(value) for key, value in weights.items()})
+        self.shapes.save(self.root / SHAPES)
+        _write_curves(self.root / "docs", stages)
+        plot_modes(self.shapes, self.root / "docs" / "shape_modes.png")
+        return open_config(self.root, device=device, refine="none").get_parsed_content("pipeline")
+
+    def finish(self, method: str, channels: Sequence[str], scores: Sequence[CaseScore], gate: float) -> None:
+        """The metadata comes last, and marks the bundle as complete."""
+        docs, dataset = self.root / "docs", self.dataset
+        write_json(self.root / INFERENCE, {**read_config(self.root, INFERENCE), "agreement_gate": gate})
+        write_table(docs / "out_of_fold.csv", [*CASE_COLUMNS, "fold"], [score.row for score in scores])
+        details = {
+            "method": method,
+            "structure": self.structure,
+            "data": {"cases": len(dataset.names), "patients": len(set(dataset.patients)), "slices": len(dataset)},
+            "training": self.run_settings,
+            "out_of_fold": summarise(scores),
+        }
+        write_text(docs / "README.md", render("model_card.md.jinja", description=_DESCRIPTIONS[method], **details))
+        write_json(self.root / METADATA, _metadata(self.root / WEIGHTS, channels, details))

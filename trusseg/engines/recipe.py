@@ -13,7 +13,7 @@ class Recipe:
     """Everything but the data that decides the weights.
 
     Attributes:
-        architecture: the arguments of `MultiScaleNet`.
+        architecture: the arguments of `MultiScaleNet`, or of `BoundaryCompletion`.
         steps_per_epoch: None for as many slices as the fold has. Sampling adapts after each epoch.
         weight_decay: decoupled, as in AdamW; 0 gives plain Adam.
         schedule: "cosine" warms up over 5% of the steps, then decays to 0.
@@ -87,8 +87,33 @@ PRESETS = {
 }
 
 
-def make_recipe(preset: str = "default", **changes: Any) -> Recipe:
-    """A preset with those of `changes` that are not None."""
-    if preset not in PRESETS:
-        raise InputError(f"there is no preset {preset!r}; choose {' or '.join(PRESETS)}")
-    return replace(PRESETS[preset], **{name: value for name, value in changes.items() if value is not None})
+# The localiser trains as a default member does, for as many steps as a level. The rest is for the levels.
+_CASCADE = replace(PRESETS["default"], learning_rate=1e-3, weight_decay=0.0, cross_entropy=0.0, uniform_floor=1.0)
+CASCADE_PRESETS = {
+    "default": replace(
+        _CASCADE,
+        architecture={
+            "localiser": PRESETS["default"].architecture,
+            **{"angles": 160, "radii": 48, "hidden": 128, "bands": [16, 10, 8], "knows_angle": True},
+        },
+    ),
+    "paper": replace(
+        _CASCADE,
+        preset="paper",
+        architecture={
+            "localiser": {**PRESETS["paper"].architecture, "batch_norm": True},
+            **{"angles": 400, "radii": 400, "hidden": 500, "bands": [16, 10, 8], "knows_angle": False},
+        },
+        epochs=50,
+        steps_per_epoch=None,
+        schedule="constant",
+    ),
+}
+
+
+def make_recipe(preset: str = "default", method: str = "ensemble", **changes: Any) -> Recipe:
+    """A method's preset with those of `changes` that are not None."""
+    presets = {"ensemble": PRESETS, "bcrnn": CASCADE_PRESETS}[method]
+    if preset not in presets:
+        raise InputError(f"there is no preset {preset!r}; choose {' or '.join(presets)}")
+    return replace(presets[preset], **{name: value for name, value in changes.items() if value is not None})

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from trusseg.errors import InputError
 from trusseg.io.cases import LABEL_FOLDERS, Case, find_cases, require_files
 from trusseg.io.formats import kind_of, stem
@@ -25,6 +27,11 @@ class LabelledCase(NamedTuple):
     patient: str
     image: Image
     mask: Image
+
+    @property
+    def has_gland(self) -> np.ndarray:
+        """For each slice, from inferior to superior."""
+        return self.mask.axial(self.mask.voxels).max(axis=(0, 1))
 
 
 def _read_patients(path: Path) -> dict[str, str]:

@@ -74,7 +74,8 @@ def read_nifti(path: Path) -> Image:
     else:
         affine = LPS_TO_RAS @ np.diag([*grid["pixdim"][1:4], 1])
     affine[:3] *= _MILLIMETRES.get(grid.get_xyzt_units()[0], 1.0)
-    voxels, known = voxels.reshape((*voxels.shape, 1)[:3]), tuple(map(bool, steps > 0))
+    voxels = voxels.reshape((*voxels.shape, 1)[:3])
+    known = tuple(bool(step > 0) and axis < len(shape) for axis, step in enumerate(steps))
     oriented = len(shape) > 2 and max(grid["sform_code"], grid["qform_code"]) > 0
     return Image(str(path), voxels, affine, known, grid, oriented_by="header" if oriented else None)
 

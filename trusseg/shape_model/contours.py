@@ -5,7 +5,10 @@ from typing import Any
 
 import contourpy
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
+
+from trusseg.io.polygons import fill_polygons
 
 POINTS = 100
 
@@ -50,14 +53,11 @@ def nearest(points: np.ndarray, outline: np.ndarray) -> np.ndarray:
     return KDTree(np.column_stack([outline.real, outline.imag])).query(np.column_stack([points.real, points.imag]))[1]
 
 
-def signed_distance(outline: np.ndarray, shape: Sequence[int], reach: float) -> np.ndarray:
-    """From each pixel of an (X, Y) grid to an outline in pixel indices: negative inside, and at most `reach`."""
+def soft_fill(outline: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An outline in pixel indices as an (X, Y) map that is 0.5 on it, and 1 and 0 from two pixels in and out."""
+    values = fill_polygons([np.column_stack([outline.real, outline.imag])], shape).astype(np.float32)
+    x, y = np.nonzero(ndimage.maximum_filter(values, 5) != ndimage.minimum_filter(values, 5))
     dense = by_arc_length(outline, 4 * POINTS)
-    x, y = np.ogrid[: shape[0], : shape[1]]
-    pixels = x + 1j * y
-    close = np.abs(pixels - dense.mean()) < np.abs(dense - dense.mean()).max() + reach
-    index = nearest(pixels[close], dense)
-    offset = pixels[close] - dense[index]
-    distance = np.full(pixels.shape, reach, float)
-    distance[close] = np.copysign(np.abs(offset), (offset * normals(dense)[index].conj()).real)
-    return np.minimum(distance, reach)
+    distance = np.abs(x + 1j * y - dense[nearest(x + 1j * y, dense)])
+    values[x, y] = 0.5 + (values[x, y] - 0.5) * np.minimum(distance / 2, 1)
+    return values

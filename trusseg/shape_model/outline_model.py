@@ -24,7 +24,7 @@ class OutlineModel(NamedTuple):
     explained: np.ndarray
 
 
-def _normalised(outline: np.ndarray) -> np.ndarray:
+def normalised(outline: np.ndarray) -> np.ndarray:
     return (outline - outline.mean()) / outline.std()
 
 
@@ -44,13 +44,18 @@ def correspond(outline: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return dense[nearest(moving, dense)]
 
 
-def build_outline_model(outlines: Sequence[np.ndarray]) -> OutlineModel:
-    """Alignment, correspondence and PCA. The reference is the mean outline, so no one patient biases the model."""
-    reference = _normalised(np.mean([_normalised(outline) for outline in outlines], axis=0))
-    shapes = np.array([align(correspond(align(outline, reference), reference), reference) for outline in outlines])
+def principal_modes(shapes: np.ndarray, count: int) -> OutlineModel:
+    """PCA of aligned outlines with corresponding points, one a row."""
     mean = shapes.mean(axis=0)
     centred = (shapes - mean).view(float)
     variances, directions = (part[..., ::-1] for part in np.linalg.eigh(centred.T @ centred / max(len(shapes) - 1, 1)))
     variances = np.maximum(variances, 1e-12)
-    modes = np.ascontiguousarray((directions * np.sqrt(variances)).T[:MODES]).view(complex)
-    return OutlineModel(mean, modes, variances[:MODES] / variances.sum())
+    modes = np.ascontiguousarray((directions * np.sqrt(variances)).T[:count]).view(complex)
+    return OutlineModel(mean, modes, variances[:count] / variances.sum())
+
+
+def build_outline_model(outlines: Sequence[np.ndarray]) -> OutlineModel:
+    """Alignment, correspondence and PCA. The reference is the mean outline, so no one patient biases the model."""
+    reference = normalised(np.mean([normalised(outline) for outline in outlines], axis=0))
+    shapes = [align(correspond(align(outline, reference), reference), reference) for outline in outlines]
+    return principal_modes(np.array(shapes), MODES)

@@ -1,6 +1,5 @@
 """Everything that is learned from a set of masks, and its file."""
 
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -8,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from trusseg.errors import InputError, one_line
 from trusseg.io import Image
-from trusseg.io.atomic import replacing
 from trusseg.metrics import REGIONS, gland_regions
 from trusseg.shape_model.contours import outline_of
 from trusseg.shape_model.gland_model import Boundary, GlandModel, boundary_of, build_gland_model
 from trusseg.shape_model.outline_model import OutlineModel, build_outline_model
+from trusseg.shape_model.storage import reading_arrays, save_arrays
 
-FORMAT_VERSION = 1
 _SMALLEST_OUTLINE_MM2 = 50  # Smaller ones show the pixels more than the gland.
 _OUTLINES_PER_REGION = 6  # Of one mask, so that thin slices do not outvote thick ones.
 
@@ -29,32 +26,20 @@ class Shapes(NamedTuple):
     typical_mm: np.ndarray
 
     def save(self, path: Path) -> None:
-        """As NumPy arrays, without pickle."""
         models: dict[str, OutlineModel | GlandModel] = {**self.outlines, "gland": self.gland}
         arrays = {
             f"{name}.{field}": value for name, model in models.items() for field, value in model._asdict().items()
         }
-        with replacing(path) as partial, partial.open("wb") as stream:
-            np.savez(stream, allow_pickle=False, format_version=FORMAT_VERSION, typical_mm=self.typical_mm, **arrays)
+        save_arrays(path, {"typical_mm": self.typical_mm, **arrays})
 
 
 def load_shapes(path: str | Path) -> Shapes:
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            if stored["format_version"] > FORMAT_VERSION:
-                raise ValueError("a later trusseg wrote it")
-            return Shapes(
-                {
-                    name: OutlineModel(*(stored[f"{name}.{field}"] for field in OutlineModel._fields))
-                    for name in REGIONS
-                },
-                GlandModel(*(stored[f"gland.{field}"] for field in GlandModel._fields)),
-                stored["typical_mm"],
-            )
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path}: these shape models cannot be read ({one_line(error)[:120]}); make them with `trusseg shape-model`"
-        ) from error
+    with reading_arrays(path) as stored:
+        return Shapes(
+            {name: OutlineModel(*(stored[f"{name}.{field}"] for field in OutlineModel._fields)) for name in REGIONS},
+            GlandModel(*(stored[f"gland.{field}"] for field in GlandModel._fields)),
+            stored["typical_mm"],
+        )
 
 
 def _outlines(mask: np.ndarray, spacing_mm: np.ndarray) -> dict[str, list[np.ndarray]]:

@@ -4,18 +4,22 @@ from trusseg.transforms.augmentation import RandUltrasoundBatchd
 from trusseg.transforms.fan import CropToFand, NormalizeFand
 from trusseg.transforms.fusion import FuseMembersd, KeepLargestGlandd, SmoothAcrossSlicesd
 from trusseg.transforms.loading import LoadAxiald
+from trusseg.transforms.polar import PolarSerialize, PolarSerialized
 from trusseg.transforms.probe import TurnProbeBackd
-from trusseg.transforms.refinement import RefineShaped
+from trusseg.transforms.refinement import CloseWithActiveShaped, RefineShaped
 from trusseg.transforms.resampling import ResampleInPlaned, RestoreGridd
 from trusseg.transforms.review import FlagForReviewd
 
 __all__ = [
+    "CloseWithActiveShaped",
     "CropToFand",
     "FlagForReviewd",
     "FuseMembersd",
     "KeepLargestGlandd",
     "LoadAxiald",
     "NormalizeFand",
+    "PolarSerialize",
+    "PolarSerialized",
     "RandUltrasoundBatchd",
     "RefineShaped",
     "ResampleInPlaned",

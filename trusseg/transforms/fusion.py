@@ -24,13 +24,20 @@ def kohavi_wolpert(mean_probability: np.ndarray) -> np.ndarray:
 
 
 class FuseMembersd(VolumeTransform):
-    """Averages the members' probabilities, one a channel, and notes how well they agree on each slice."""
+    """Averages the members' probabilities, one a channel, and notes how well they agree on each slice.
+
+    Channels after the first `voters` count in the agreement alone.
+    """
+
+    def __init__(self, keys: KeysCollection, *, voters: int | None = None) -> None:
+        super().__init__(keys)
+        self.voters = voters
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         members = volume.as_subclass(torch.Tensor).cpu()
         data[AGREEMENT] = pairwise_agreement((members > 0.5).numpy())
         # Not every consumer's inferer keeps the affine, so it comes from the image.
-        data[MEAN] = MetaTensor(members.mean(dim=0, keepdim=True), affine=data["image"].affine)
+        data[MEAN] = MetaTensor(members[: self.voters].mean(dim=0, keepdim=True), affine=data["image"].affine)
         return data[MEAN]
 
 

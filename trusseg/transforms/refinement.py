@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from scipy.special import expit
 
 from trusseg.errors import InputError
 from trusseg.metrics import gland_regions
-from trusseg.shape_model.contours import signed_distance
+from trusseg.shape_model.active_shape import ActiveShapeModel, fit_active_shape
+from trusseg.shape_model.contours import soft_fill
 from trusseg.shape_model.gland_refinement import refine_gland
 from trusseg.shape_model.outline_fit import fit_outline
 from trusseg.shape_model.shapes import Shapes
@@ -17,7 +17,6 @@ from trusseg.transforms.fusion import imaged_range, kohavi_wolpert, largest_fill
 
 METHODS = ("none", "paper", "gland")
 _SMALLEST_FIT_PIXELS = 30
-_EDGE_REACH_PIXELS = 6.0
 
 
 def fit_slices(
@@ -33,7 +32,7 @@ def fit_slices(
     changed = chosen & (areas >= _SMALLEST_FIT_PIXELS)
     for z in np.flatnonzero(changed):
         outline = fit_outline(shapes.outlines[regions[z]], initial[..., z], certainty[..., z])
-        fitted[..., z] = expit(-signed_distance(outline, initial.shape[:2], _EDGE_REACH_PIXELS))
+        fitted[..., z] = soft_fill(outline, initial.shape[:2])
     return fitted, changed
 
 
@@ -69,3 +68,23 @@ class RefineShaped(VolumeTransform):
                 probability, 1 - uncertainty, agreement < self.gate, is_sweep, self.shapes
             )
         return MetaTensor(torch.from_numpy(probability)[None], affine=volume.affine)
+
+
+def close_slices(probability: np.ndarray, model: ActiveShapeModel) -> np.ndarray:
+    """Replace each slice of an (X, Y, Z) map that has an outline by the active shape model's fit to it."""
+    closed = probability.copy()
+    for z in np.flatnonzero((probability > 0.5).sum(axis=(0, 1)) >= _SMALLEST_FIT_PIXELS):
+        closed[..., z] = soft_fill(fit_active_shape(model, probability[..., z]), probability.shape[:2])
+    return closed
+
+
+class CloseWithActiveShaped(VolumeTransform):
+    """`close_slices` on the RNN's map."""
+
+    def __init__(self, keys: KeysCollection, *, model: ActiveShapeModel) -> None:
+        super().__init__(keys)
+        self.model = model
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        closed = close_slices(array_of(volume)[0], self.model)
+        return MetaTensor(torch.from_numpy(closed)[None], affine=volume.affine)

@@ -9,9 +9,9 @@ import numpy as np
 from trusseg.metrics import dice
 
 GATED_SHARE = 0.15  # Of the slices with gland, on patients like the training ones.
-# Both measured on a development ensemble with withheld patients; `benchmarks/development.py` prints them.
-_DISAGREEMENT_RATIO = 1.0
-_TYPICAL_GATE = 0.92
+# Both are means over three withheld fifths of the patients; `benchmarks/development.py` measures one.
+_DISAGREEMENT_RATIO = 0.7
+_TYPICAL_GATE = 0.9
 _TYPICAL_PATIENTS = 5  # The typical gate counts as much as this many of the user's own.
 
 

@@ -83,9 +83,9 @@ class CascadeTrainer(Training):
         pipeline = writer.start(network, stages, self.device)
         scores, agreements = [], []
         for case in (case for case, is_held_out in zip(self.dataset.cases(), held_out, strict=True) if is_held_out):
-            result = pipeline(case.image)
-            agreements += list(result.data[AGREEMENT][case.has_gland])
-            scores.append(score_case(case.name, case.image.axial(result.mask) > 0, case.mask))
+            data = pipeline.postprocessing(pipeline.infer(case.image))
+            agreements += list(data[AGREEMENT][case.has_gland])
+            scores.append(score_case(case.name, case.image.axial(data["pred"][0].numpy()) > 0, case.mask))
             scores[-1].row["fold"] = HELD_OUT_FOLD
         channels = [*(f"viewpoint {viewpoint}" for viewpoint in range(VIEWPOINTS)), "localiser"]
         writer.finish("bcrnn", channels, scores, bounded_gate(float(np.quantile(agreements, GATED_SHARE))))

@@ -25,9 +25,8 @@ UNFAMILIAR = "The image is unlike the training data: it may not be an axial, tra
 PROBE_IN_FRONT = "The probe is on the side where the header says anterior: the orientation may be wrong."
 
 _DEEPEST_MM = 120
-_HAZIEST = 0.3  # A slice's summed Kohavi-Wolpert variance over its gland's area.
 _RESHAPED_DICE = 0.8
-_SMALL_SLICE = 0.45  # Of the largest area.
+_SMALL_SLICE = 0.5  # Of the largest area.
 _ON_THE_EDGE = 0.3  # Of the outline.
 _OPEN_END = 0.75  # Of the largest area. An ellipsoid cut there loses a sixth of its volume.
 _SIZE_RANGE = (0.45, 2.0)  # Times the typical width, height and length.
@@ -48,21 +47,24 @@ def _on_the_edge(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
     return (outline & ~inner[..., None]).sum(axis=(0, 1)) > _ON_THE_EDGE * outline.sum(axis=(0, 1))
 
 
-def _is_unfamiliar(mask: np.ndarray, data: Data) -> bool:
+def _is_unfamiliar(mask: np.ndarray, data: Data, haziest: float) -> bool:
     """Deeper than a transrectal probe sees, or so hazy to the networks that no large outline has a clear edge."""
     depth_mm = np.count_nonzero(array_of(data["image"])[0].any(axis=(0, 2))) * spacing_of(data["image"])[1]
     areas = mask.sum(axis=(0, 1))
     large = areas >= areas.max() / 2
     haze = kohavi_wolpert(array_of(data[MEAN])[0][..., large]).sum(axis=(0, 1)) / areas[large]
-    return depth_mm > _DEEPEST_MM or np.median(haze) > _HAZIEST
+    return depth_mm > _DEEPEST_MM or np.median(haze) > haziest
 
 
 class FlagForReviewd(VolumeTransform):
-    """Notes the reasons for review of the final soft map, which it leaves as it is."""
+    """Notes the reasons for review of the final soft map, which it leaves as it is.
 
-    def __init__(self, keys: KeysCollection, *, shapes: Shapes, gate: float) -> None:
+    `haziest` is the most that a familiar slice's Kohavi-Wolpert variance sums to, over its gland's area.
+    """
+
+    def __init__(self, keys: KeysCollection, *, shapes: Shapes, gate: float, haziest: float) -> None:
         super().__init__(keys)
-        self.typical_mm, self.gate = shapes.typical_mm, gate
+        self.typical_mm, self.gate, self.haziest = shapes.typical_mm, gate, haziest
 
     def _size_reasons(self, extent_mm: np.ndarray) -> Iterator[str]:
         """For the width and height, and the length if it is whole."""
@@ -77,7 +79,7 @@ class FlagForReviewd(VolumeTransform):
         areas, is_sweep = mask.sum(axis=(0, 1)), data[SOURCE].slice_distance_mm is not None
         if np.average(data[AGREEMENT], weights=areas) < self.gate:
             yield MOSTLY_UNSURE
-        if _is_unfamiliar(mask, data):
+        if _is_unfamiliar(mask, data, self.haziest):
             yield UNFAMILIAR
         if np.average(cut_off, weights=areas) > 1 / 3:
             yield CUT_OFF
@@ -103,8 +105,10 @@ class FlagForReviewd(VolumeTransform):
             GAP: ndimage.binary_fill_holes(found) & ~found & is_sweep,
             NO_GLAND: ~found & (not is_sweep or not found.any()),
         }
+        case = list(self._case_reasons(mask, flags[CUT_OFF], data)) if found.any() else [NO_GLAND]
+        flags[UNFAMILIAR] = found & (UNFAMILIAR in case)
         data[REVIEW] = Review(
-            case=list(self._case_reasons(mask, flags[CUT_OFF], data)) if found.any() else [NO_GLAND],
+            case=case,
             slices=[[reason for reason, raised in flags.items() if raised[z]] for z in range(len(found))],
         )
         return volume

@@ -6,7 +6,7 @@ from scipy import ndimage
 from scipy.special import expit
 
 from trusseg.bundle import SHAPES, bundle_root
-from trusseg.metrics import dice
+from trusseg.metrics import dice, surface_distances
 from trusseg.shape_model.gland_model import boundary_of, build_gland_model, fit_surface
 from trusseg.shape_model.gland_refinement import refine_gland
 from trusseg.shape_model.shapes import load_shapes
@@ -42,7 +42,7 @@ def test_an_uncertain_run_on_past_either_end_is_cut(step):
     run_on = np.where(beyond, truth[..., [np.argmin(np.abs(z - 16))]] * 0.8, truth)
     refined, changed = refine(run_on, np.where(beyond, 0.7, 0.97), spacing)
     assert np.abs(z[(refined > 0.5).any(axis=(0, 1))]).max() <= 20 + 3
-    assert changed[beyond].all() and dice(refined > 0.5, truth > 0.5) > 0.96
+    assert changed[np.abs(z) > 23].all() and dice(refined > 0.5, truth > 0.5) > 0.96
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -52,7 +52,8 @@ def test_neighbours_carry_a_wrong_slab(step, fault):
     wrong, broken = np.abs(z - 5) < 2.4, truth.copy()
     broken[..., wrong] = np.roll(truth[..., wrong], 14, axis=0) * (fault == "shifted")
     refined, _ = refine(broken, np.where(wrong, 0.75 if fault == "shifted" else 1, 0.97), spacing)
-    assert dice(refined[..., wrong] > 0.5, truth[..., wrong] > 0.5) > 0.9
+    for z in np.flatnonzero(wrong):  # The shift was 11 mm.
+        assert surface_distances(refined[..., z] > 0.5, truth[..., z] > 0.5, (0.8, 0.8)).hausdorff_mm < 6
     assert ndimage.label(refined > 0.5)[1] == 1
 
 

@@ -11,28 +11,28 @@ from trusseg.metrics import dice
 from trusseg.shape_model.gland_model import Boundary, GlandModel, boundary_of, fit_surface
 
 # A boundary point's error: a floor, more as its slice's agreement falls, and more as its neighbourhood gets hazy.
-_LEAST_ERROR_MM, _DISAGREEMENT_MM, _HAZE_MM = 0.5, 12, 1.5
+_LEAST_ERROR_MM, _DISAGREEMENT_MM, _HAZE_MM = 0.5, 12, 2
 _HAZE_WINDOW_MM, _HAZE_UNIT = 7, 0.25
 _PATCH_MM2 = 80
-_SURFACE_MM = 1  # This far from the surface counts as much as one unit of the networks' logit.
+_SURFACE_MM = 2  # This far from the surface counts as much as one unit of the networks' logit.
 _MOST_LOGIT = 3  # The cap on the networks' say, so that far from the surface the surface decides.
-_TRUST_POWER = 3  # Their say also falls with this power of their agreement.
 _TOLERANCE_MM = 1.5  # A slice that strays further from the surface is not trusted, however well the members agree.
-_CORE = 0.4  # Of the largest area.
+_CORE, _CORE_AGREEMENT = 0.4, 0.8  # The least share of the largest area, and agreement, of slices that show the length.
 _FURTHEST_END = 1.25  # Over nine in ten ends of MRI glands lie within this, in `ellipsoid_positions`.
+_LEAST_KEPT = 0.3  # Of a slice's area.
 _LEAST_SUPPORT = 0.5  # A surface whose Dice with the prediction is lower is the prior's invention.
 
 
 def ellipsoid_positions(areas: np.ndarray, agreement: np.ndarray) -> np.ndarray:
-    """Where each slice lies along the gland, from -1 at the apex to 1 at the base, going by its large slices alone.
+    """Where each slice lies along the gland, from -1 at the apex to 1 at the base, going by its large, sure slices.
 
     An ellipsoid's cross-section is a parabola in Z. Where the areas fit none, every slice gets 0.
     """
     z = np.arange(len(areas))
-    core = (areas >= _CORE * areas.max()) & (agreement > 0)
+    core = (areas >= _CORE * areas.max()) & (agreement >= _CORE_AGREEMENT)
     if np.count_nonzero(core) < 4:
         return np.zeros(len(z))
-    a, b, c = np.polyfit(z[core], areas[core], 2, w=(areas * agreement**_TRUST_POWER)[core] / areas.max() + 1e-6)
+    a, b, c = np.polyfit(z[core], areas[core], 2, w=(areas * agreement**4)[core] / areas.max() + 1e-6)
     return (2 * a * z + b) / -np.sqrt(b**2 - 4 * a * c) if a < 0 < b**2 - 4 * a * c else np.zeros(len(z))
 
 
@@ -81,9 +81,12 @@ def refine_gland(
         return unchanged
     strays = np.where(inside, distance, -distance).max(axis=(0, 1)) > _TOLERANCE_MM
     changed = strays | ((agreement < gate) & ((areas > 0) | (distance.min(axis=(0, 1)) < _TOLERANCE_MM)))
-    evidence = logit(probability[..., changed]).clip(-_MOST_LOGIT, _MOST_LOGIT) * agreement[changed] ** _TRUST_POWER
+    evidence = logit(probability[..., changed]).clip(-_MOST_LOGIT, _MOST_LOGIT) * agreement[changed] ** 2
     refined = probability.copy()
     refined[..., changed] = expit(evidence - distance[..., changed] / _SURFACE_MM)
+    # Only a run-on is the surface's to remove: its own ends are extrapolated, and often short.
+    erased = ~run_on & ((refined > 0.5).sum(axis=(0, 1)) < _LEAST_KEPT * areas)
+    refined[..., erased], changed[erased] = probability[..., erased], False
     too_far = run_on & (np.abs(positions) > _FURTHEST_END)
     refined[..., too_far] = 0
     return refined, np.where(too_far, areas > 0, changed)

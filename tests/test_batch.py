@@ -144,3 +144,9 @@ def test_results_never_go_into_a_series_own_folder(cli, tmp_path, write_series, 
     paths = write_series(tmp_path / "study", short)
     assert "would go among the inputs" in cli("predict", tmp_path / "study", "-o", tmp_path)[2]
     assert sorted((tmp_path / "study").iterdir()) == sorted(paths)
+
+
+def test_a_users_own_summary_is_kept(cli, tmp_path, scan):
+    (tmp_path / "summary.csv").write_text("patient,psa\n")
+    assert "not written by trusseg" in cli("predict", scan, "-o", tmp_path)[2]
+    assert (tmp_path / "summary.csv").read_text() == "patient,psa\n"

@@ -1,6 +1,7 @@
 """Predicting many cases into one folder, for `trusseg predict` and for the bundle's own `run`."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -117,6 +118,9 @@ class BatchPredictor:
 
     def predict(self) -> list[Row]:
         """Returns the rows of `summary.csv`. Those with an "error" were not written in full."""
+        summary = self.output_dir / SUMMARY_FILE
+        if summary.exists() and not re.match(rb"\W*case\W+status\W", summary.read_bytes()):
+            raise InputError(f"{summary}: it was not written by trusseg, so it is kept; move it or choose another -o")
         self.output_dir.mkdir(parents=True, exist_ok=True)
         cases, rows = list(self.dataset), []
         writing: Future[None] | None = None
@@ -133,7 +137,7 @@ class BatchPredictor:
             for row in rows:
                 if row["error"]:
                     print(f"error: {row['error']}", file=sys.stderr)
-            write_table(self.output_dir / SUMMARY_FILE, SUMMARY_COLUMNS, rows)
+            write_table(summary, SUMMARY_COLUMNS, rows)
         return rows
 
     def run(self) -> None:

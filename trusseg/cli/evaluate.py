@@ -62,8 +62,9 @@ def run(options: Namespace) -> int:
     if options.json:
         print(json.dumps(content, indent=2))
     else:
-        mean = {**summary, "case": "mean (absolute)", "volume_error_percent": summary["absolute_volume_error_percent"]}
-        print(_table(_CASE_TITLES, [*rows, mean]), end="\n\n")
+        mean = {**summary, "case": "mean", "volume_error_percent": summary["absolute_volume_error_percent"]}
+        print(_table(_CASE_TITLES, [*rows, mean]))
+        print("The mean volume error is that of the absolute values.\n")
         print(_table(_REGION_TITLES, [{"region": name, **values} for name, values in summary["slices"].items()]))
     for row in rows:
         if row["failure"]:

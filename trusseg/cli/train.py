@@ -49,7 +49,7 @@ def run(options: Namespace) -> int:
     from trusseg.io.naming import as_number
 
     named = options.label if options.label and as_number(options.label) is None else None
-    numbers = ("preset", "spacing", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
+    plain = ("preset", "spacing", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
     weights = options.encoder_weights
     config = open_config(
         bundle_root(options.method),
@@ -61,7 +61,7 @@ def run(options: Namespace) -> int:
         structure=checked_structure(options.structure or re.sub(r"[^\w .()+-]|^\W", "_", named or "Prostate")[:64]),
         label=options.label and Verbatim(options.label),
         encoder_weights=weights if weights in (None, NO_PRETRAINING) else Path(weights),
-        **{name: getattr(options, name) for name in numbers},
+        **{name: getattr(options, name) for name in plain},
     )
     logger, handler = logging.getLogger("trusseg"), _AboveTheBar()
     logger.setLevel(logging.INFO)

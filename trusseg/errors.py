@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file or an option cannot be used. Each line of the message names one thing, the cause and the fix."""
 
 
+def kept_as_edited(path: object) -> InputError:
+    return InputError(f"{path}: it was edited, or not written by trusseg, so it is kept; move it or choose another -o")
+
+
 def one_line(error: BaseException) -> str:
     """The message of any error, without line breaks."""
     return " ".join(str(error).split()) or type(error).__name__

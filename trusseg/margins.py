@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from trusseg.boxes import bounding_box
 from trusseg.errors import InputError
 from trusseg.io.image import LPS_TO_RAS, Image
 
@@ -83,7 +83,7 @@ def grow(mask: np.ndarray, image: Image, margins: Margins) -> np.ndarray:
     voxels, grown = mask.reshape(image.voxels.shape) > 0, np.zeros(image.voxels.shape, np.uint8, order="F")
     if voxels.any():
         kernel = _kernel(margins, (LPS_TO_RAS @ image.affine)[:3, :3])
-        (box,) = ndimage.find_objects(voxels.view(np.uint8))
+        box = bounding_box(voxels)
         halves = [size // 2 for size in kernel.shape]
         near = tuple(slice(max(side.start - half, 0), side.stop + half) for side, half in zip(box, halves, strict=True))
         grown[near] = fftconvolve(voxels[near].astype(float), kernel.astype(float), mode="same") > 0.5

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from trusseg.boxes import bounding_box
+
 RATIOS = ("jaccard", "conformity", "precision", "recall")
 REGIONS = ("apex", "mid", "base")
 
@@ -41,13 +43,9 @@ def overlap_ratios(prediction: np.ndarray, truth: np.ndarray) -> dict[str, float
     return dict(zip(RATIOS, values, strict=True))
 
 
-def _box(mask: np.ndarray) -> tuple[slice, ...]:
-    return ndimage.find_objects(mask.view(np.uint8))[0]
-
-
 def _boundary_mm(mask: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
     """Centres of the voxels that share a face with the background or with the edge of the image."""
-    box = _box(mask)
+    box = bounding_box(mask)
     inner = mask[box]
     return (np.argwhere(inner & ~ndimage.binary_erosion(inner)) + [side.start for side in box]) * spacing_mm
 
@@ -60,7 +58,7 @@ def surface_distances(first: np.ndarray, second: np.ndarray, spacing_mm: Sequenc
     """
     if not first.any() or not second.any():
         either = first | second
-        diagonal = math.hypot(*np.multiply(either[_box(either)].shape, spacing_mm)) if either.any() else 0.0
+        diagonal = math.hypot(*np.multiply(either[bounding_box(either)].shape, spacing_mm)) if either.any() else 0.0
         return SurfaceDistances(diagonal, diagonal, diagonal)
     boundaries = _boundary_mm(first, spacing_mm), _boundary_mm(second, spacing_mm)
     directed = [KDTree(target).query(points)[0] for points, target in (boundaries, boundaries[::-1])]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trusseg.errors import InputError
+from trusseg.errors import InputError, kept_as_edited
 from trusseg.io import write_nifti
 from trusseg.io.atomic import write_json, write_text
 from trusseg.io.cases import MASK_FILE, RESULT_FILE
@@ -64,9 +64,7 @@ def check_replaceable(folder: Path) -> None:
         if name.endswith(".nii.gz"):
             refuse_to_replace_edits(path)
         elif name != REPORT_FILE and written.get(name) != digest_files([path]):
-            raise InputError(
-                f"{path}: it was edited, or not written by trusseg, so it is kept; move it or choose another -o"
-            )
+            raise kept_as_edited(path)
 
 
 def _write_files(folder: Path, name: str, result: Segmentation, formats: frozenset[str] | None) -> list[str]:
@@ -102,11 +100,10 @@ def write_case(
 
     Without `formats`, DICOM with positions gets an RTSTRUCT beside the mask.
     """
-    check_replaceable(folder)
-    staged = folder.absolute().with_name(f".partial.{folder.absolute().name}")
+    name = folder.absolute().name
+    staged = folder.absolute().with_name(f".partial.{name}")
     shutil.rmtree(staged, ignore_errors=True)
     try:
-        name = folder.absolute().name
         omissions = _write_files(staged, name, result, formats)
         files = our_files(staged)
         content = {"case": name, **result.to_dict(), "omissions": omissions, "fingerprint": fingerprint}

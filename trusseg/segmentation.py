@@ -113,10 +113,9 @@ class Segmentation:
         """Write the case's folder as `trusseg predict` does. An outline that was edited there is never replaced."""
         from trusseg.outputs import parse_formats, write_case  # It renders this class.
 
-        for omission in write_case(Path(folder), self, None if formats is None else parse_formats(formats))[
-            "omissions"
-        ]:
-            raise InputError(omission)
+        written = write_case(Path(folder), self, None if formats is None else parse_formats(formats))
+        if written["omissions"]:
+            raise InputError("\n".join(written["omissions"]))
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `result.json`."""

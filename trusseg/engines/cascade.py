@@ -12,13 +12,13 @@ from trusseg.bundle import ACTIVE_SHAPE
 from trusseg.engines.affinity import no_affinity, subsample
 from trusseg.engines.calibration import GATED_SHARE, bounded_gate
 from trusseg.engines.checkpoints import load_checkpoint
+from trusseg.engines.export import held_out_score
 from trusseg.engines.fold import FoldTrainer
 from trusseg.engines.level import LevelTrainer
 from trusseg.engines.recipe import PRESETS
 from trusseg.engines.sampling import AdaptiveSampler
 from trusseg.engines.training import Training
 from trusseg.errors import InputError
-from trusseg.evaluation import score_case
 from trusseg.networks.bcrnn import VIEWPOINTS, BoundaryCompletion
 from trusseg.networks.localiser import Localiser, has_gland
 from trusseg.shape_model.active_shape import build_active_shape
@@ -85,8 +85,7 @@ class CascadeTrainer(Training):
         for case in (case for case, is_held_out in zip(self.dataset.cases(), held_out, strict=True) if is_held_out):
             data = pipeline.postprocessing(pipeline.infer(case.image))
             agreements += list(data[AGREEMENT][case.has_gland])
-            scores.append(score_case(case.name, case.image.axial(data["pred"][0].numpy()) > 0, case.mask))
-            scores[-1].row["fold"] = HELD_OUT_FOLD
+            scores.append(held_out_score(case, data, HELD_OUT_FOLD))
         channels = [*(f"viewpoint {viewpoint}" for viewpoint in range(VIEWPOINTS)), "localiser"]
         writer.finish("bcrnn", channels, scores, bounded_gate(float(np.quantile(agreements, GATED_SHARE))))
         return True

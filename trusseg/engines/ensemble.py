@@ -9,12 +9,12 @@ import numpy as np
 from trusseg.engines.affinity import Affinity, learn_affinity
 from trusseg.engines.calibration import calibrate_gate, held_out_agreement
 from trusseg.engines.checkpoints import load_checkpoint, save_tensors
+from trusseg.engines.export import held_out_score
 from trusseg.engines.fold import FoldTrainer
 from trusseg.engines.recipe import FOLDS
 from trusseg.engines.sampling import AdaptiveSampler
 from trusseg.engines.training import Training
 from trusseg.errors import InputError
-from trusseg.evaluation import score_case
 
 logger = logging.getLogger(__name__)
 
@@ -66,9 +66,8 @@ class EnsembleTrainer(Training):
         for case, fold in zip(self.dataset.cases(), fold_of.tolist(), strict=True):
             data = pipeline.infer(case.image)
             agreements += list(held_out_agreement(data["pred"].numpy() > 0.5, fold)[case.has_gland])
-            mask = pipeline.postprocessing({**data, "pred": data["pred"][[fold]]})["pred"][0].numpy()
-            scores.append(score_case(case.name, case.image.axial(mask) > 0, case.mask))
-            scores[-1].row["fold"] = fold
+            alone = pipeline.postprocessing({**data, "pred": data["pred"][[fold]]})
+            scores.append(held_out_score(case, alone, fold))
         gate = calibrate_gate(np.array(agreements), len(set(self.dataset.patients)))
         writer.finish("ensemble", [f"member {fold}" for fold in range(FOLDS)], scores, gate)
         return True

@@ -13,13 +13,15 @@ from matplotlib.figure import Figure
 from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, TRAIN, WEIGHTS, open_config, read_config
 from trusseg.engines.checkpoints import save_tensors
 from trusseg.engines.training_set import TrainingSet
-from trusseg.evaluation import CASE_COLUMNS, CaseScore, summarise
+from trusseg.evaluation import CASE_COLUMNS, CaseScore, score_case, summarise
 from trusseg.io.atomic import replacing, write_json, write_text
+from trusseg.io.dataset import LabelledCase
 from trusseg.io.tables import write_table
 from trusseg.pipeline import Pipeline
 from trusseg.shape_model.plot import plot_modes
 from trusseg.shape_model.shapes import Shapes
 from trusseg.templates import render
+from trusseg.transforms.base import Data
 from trusseg.version import __version__
 
 Stages = Mapping[str, Mapping[str, Any]]  # Checkpoints, by the name of their module in the whole network.
@@ -30,6 +32,12 @@ _DESCRIPTIONS = {
     "ensemble": "A five-fold ensemble of multi-scale CNNs that segments axial slices",
     "bcrnn": "A cascade of boundary-completion RNNs, with a localiser, that segments axial slices",
 }
+
+
+def held_out_score(case: LabelledCase, data: Data, fold: int) -> CaseScore:
+    """The score of the postprocessed `data`, with the fold that held the case out."""
+    score = score_case(case.name, case.image.axial(data["pred"][0].numpy()) > 0, case.mask)
+    return score._replace(row={**score.row, "fold": fold})
 
 
 def _as_stored(value: torch.Tensor) -> torch.Tensor:

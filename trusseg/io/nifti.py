@@ -12,7 +12,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from trusseg.errors import InputError
+from trusseg.errors import kept_as_edited
 from trusseg.io.atomic import replacing
 from trusseg.io.image import LPS_TO_RAS, Image, check_size, to_grey
 
@@ -92,7 +92,7 @@ def refuse_to_replace_edits(path: Path) -> None:
         nifti = nib.Nifti1Image.from_filename(path)
         if nifti.header["descrip"] == _stamp(np.asarray(nifti.dataobj)):
             return
-    raise InputError(f"{path}: it was edited, or not written by trusseg, so it is kept; move it or choose another -o")
+    raise kept_as_edited(path)
 
 
 def write_nifti(path: Path, voxels: np.ndarray, grid: nib.Nifti1Header) -> None:

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
 from skimage.measure import marching_cubes
+
+from trusseg.boxes import bounding_box
 
 _HEADER = b"trusseg, automatic and unapproved. Millimetres. SPACE=LPS".ljust(80)  # 3D Slicer reads the last word.
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
@@ -16,7 +17,7 @@ def write_stl(path: Path, mask: np.ndarray, to_lps: np.ndarray) -> None:
     """A closed surface between the 3D mask's voxels and their neighbours, facing outwards. `to_lps` is its affine."""
     corners = np.empty((0, 3, 3))
     if mask.any():
-        (box,) = ndimage.find_objects((mask > 0).view(np.uint8))
+        box = bounding_box(mask > 0)
         vertices, faces, *_ = marching_cubes(
             np.pad(mask[box], 1), _LEVEL, gradient_direction="ascent", method="lorensen"
         )

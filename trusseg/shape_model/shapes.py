@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from trusseg.boxes import bounding_box
 from trusseg.io import Image
 from trusseg.metrics import REGIONS, gland_regions
 from trusseg.shape_model.contours import outline_of
@@ -60,8 +60,8 @@ def build_shapes(masks: Iterable[Image]) -> Shapes:
     extents = []
     for image in masks:
         mask, spacing_mm = image.axial(image.voxels), image.axial_spacing_mm
-        (box,) = ndimage.find_objects(mask.view(np.uint8))
-        extents.append(mask[box].shape * spacing_mm * [1, 1, 1 if image.slice_distance_mm else np.nan])
+        box = bounding_box(mask)
+        extents.append(spacing_mm * mask[box].shape * [1, 1, 1 if image.slice_distance_mm else np.nan])
         mask = mask[tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)]
         for region, found in _outlines(mask, spacing_mm).items():
             outlines[region] += found

@@ -7,6 +7,7 @@ from monai.data import MetaTensor
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
+from trusseg.boxes import bounding_box
 from trusseg.errors import InputError
 from trusseg.io.image import SPACING_FIX
 from trusseg.transforms.base import SOURCE, Data, VolumeTransform, array_of, spacing_of
@@ -46,7 +47,7 @@ class CropToFand(VolumeTransform):
         slices = slices - np.percentile(slices, 1)
         slices[slices <= rounding] = 0
         fan = find_fan(slices, pixel_mm)
-        box = ndimage.find_objects(fan.astype(np.uint8))[0] if fan.any() else (slice(0, 1), slice(0, 1))
+        box = bounding_box(fan) if fan.any() else (slice(0, 1), slice(0, 1))
         size = np.array(fan[box].shape)
         if size.max() * pixel_mm > MAX_FAN_MM:
             raise InputError(

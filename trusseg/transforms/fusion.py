@@ -8,6 +8,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from scipy import ndimage
 
+from trusseg.boxes import bounding_box
 from trusseg.metrics import dice
 from trusseg.transforms.base import AGREEMENT, MEAN, SOURCE, Data, VolumeTransform, array_of
 
@@ -85,7 +86,7 @@ def largest_filled(probability: np.ndarray, gap: int = 0) -> np.ndarray:
     inside = probability > 0.5
     if not inside.any():
         return probability
-    (box,) = ndimage.find_objects(inside.view(np.uint8))
+    box = bounding_box(inside)
     inside, kept = inside[box], probability.copy()
     pieces, _ = ndimage.label(ndimage.maximum_filter1d(inside, gap + 1, mode="constant"))
     largest = inside & (pieces == np.argmax(np.bincount(pieces[inside])))

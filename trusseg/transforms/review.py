@@ -8,6 +8,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from scipy import ndimage
 
+from trusseg.boxes import bounding_box
 from trusseg.metrics import dice
 from trusseg.shape_model.shapes import Shapes
 from trusseg.transforms.base import AGREEMENT, MEAN, REVIEW, SOURCE, TURNED, Data, VolumeTransform, array_of, spacing_of
@@ -86,8 +87,8 @@ class FlagForReviewd(VolumeTransform):
         open_end = areas[imaged_range(data)][[0, -1]].max() / areas.max()
         if is_sweep and open_end > _OPEN_END:
             yield SWEEP_CUT_OFF
-        (box,) = ndimage.find_objects(mask.view(np.uint8))
-        extent_mm = mask[box].shape * spacing_of(data["image"])
+        box = bounding_box(mask)
+        extent_mm = spacing_of(data["image"]) * mask[box].shape
         yield from self._size_reasons(extent_mm if is_sweep and open_end < 0.5 else extent_mm[:2])
         if data[TURNED]:
             yield PROBE_IN_FRONT

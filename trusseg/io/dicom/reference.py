@@ -61,6 +61,16 @@ def item(**attributes: object) -> Dataset:
     return dataset
 
 
+def plane_attributes(affine: np.ndarray, index: int) -> tuple[Dataset, Dataset, Dataset]:
+    """The pixel measures, orientation and position of one frame, for an affine to LPS."""
+    spacing_mm = voxel_sizes(affine)
+    return (
+        item(PixelSpacing=decimals(spacing_mm[1::-1]), SliceThickness=decimals(spacing_mm[2:])[0]),
+        item(ImageOrientationPatient=decimals((affine[:3, :2] / spacing_mm[:2]).T.ravel())),
+        item(ImagePositionPatient=decimals(apply_affine(affine, (0, 0, index)))),
+    )
+
+
 def patient_and_study(source: Dataset) -> Dataset:
     """The source's patient and study. Values that break the standard are left empty, except the patient's identity."""
     copied = item(
@@ -136,8 +146,7 @@ def write_derived_series(folder: Path, image: Image) -> Reference:
     affine = LPS_TO_RAS @ image.axial_affine
     spacing_mm = voxel_sizes(affine)
     left, _, right = np.linalg.svd(affine[:3, :2] / spacing_mm[:2], full_matrices=False)
-    cosines = left @ right  # DICOM allows no shear within a slice.
-    affine[:3, :2] = cosines * spacing_mm[:2]
+    affine[:3, :2] = left @ right * spacing_mm[:2]  # DICOM allows no shear within a slice.
     source = image.dicom.frames[0].header if image.dicom else Dataset()
     context = patient_and_study(source)
     context.FrameOfReferenceUID, series_uid = uid.generate_uid(None), uid.generate_uid(None)
@@ -156,13 +165,11 @@ def write_derived_series(folder: Path, image: Image) -> Reference:
                 BodyPartExamined="PROSTATE",
                 InstanceNumber=index + 1,
                 PatientOrientation=["L", "P"],
-                ImagePositionPatient=decimals(apply_affine(affine, (0, 0, index))),
-                ImageOrientationPatient=decimals(cosines.T.ravel()),
-                PixelSpacing=decimals(spacing_mm[1::-1]),
-                SliceThickness=decimals(spacing_mm[2:])[0],
                 **({"LossyImageCompression": "01"} if lossy else {}),
             )
         )
+        for part in plane_attributes(affine, index):
+            dataset.update(part)
         dataset.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 8, generate_instance_uid=False)
         path = folder / f"{index + 1:04d}.dcm"
         save_instance(path, dataset)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import highdicom as hd
 import numpy as np
-from nibabel.affines import apply_affine, voxel_sizes
 from pydicom import Dataset, uid
 
 from trusseg.io.dicom.files import frame_count
-from trusseg.io.dicom.reference import Reference, Structure, decimals, item, patient_and_study
+from trusseg.io.dicom.reference import Reference, Structure, item, patient_and_study, plane_attributes
 from trusseg.version import __version__
 
 _ANATOMY = hd.sr.CodedConcept("91723000", "SCT", "Anatomical Structure")
@@ -21,13 +20,10 @@ _ARTIFICIAL_INTELLIGENCE = hd.sr.CodedConcept("123110", "DCM", "Artificial Intel
 
 def _sources(reference: Reference) -> list[Dataset]:
     """Stand-ins for the referenced files with what highdicom reads, whole and valid, as real exports seldom have it."""
-    spacing_mm = voxel_sizes(reference.affine)
-    measures = item(PixelSpacing=decimals(spacing_mm[1::-1]), SliceThickness=decimals(spacing_mm[2:])[0])
-    orientation = item(ImageOrientationPatient=decimals((reference.affine[:3, :2] / spacing_mm[:2]).T.ravel()))
     sources: dict[str, Dataset] = {}
     for index, frame in sorted(enumerate(reference.frames), key=lambda pair: pair[1].place):
         header = frame.header
-        position = item(ImagePositionPatient=decimals(apply_affine(reference.affine, (0, 0, index))))
+        measures, orientation, position = plane_attributes(reference.affine, index)
         if (source := sources.get(header.SOPInstanceUID)) is None:
             source = sources[header.SOPInstanceUID] = patient_and_study(header)
             for keyword in (

@@ -112,7 +112,7 @@ def test_every_export_holds_the_mask_and_only_dicom_names_the_patient(cli, tmp_p
 
 
 def test_frames_with_no_distance_get_areas_and_nothing_in_3d(cli, tmp_path, write_series, short):
-    write_series(tmp_path / "clip", short, ImagePositionPatient=None, InstanceNumber=1)
+    paths = write_series(tmp_path / "clip", short, ImagePositionPatient=None, InstanceNumber=1)
     command = ["predict", tmp_path / "clip", "-o", tmp_path / "out", "--format", "rtstruct", "--margin", 2]
     status, _, err = cli(*command)
     folder = tmp_path / "out" / "clip"
@@ -120,6 +120,11 @@ def test_frames_with_no_distance_get_areas_and_nothing_in_3d(cli, tmp_path, writ
     assert status == 1 and "no rtstruct or margin" in err and "--spacing X Y Z" in err
     assert result["volume_ml"] is None and result["slices"][0]["area_mm2"] > 500
     assert list(result["files"]) == ["mask.nii.gz", "report.html"]
+    assert "their order is unknown" in cli(*command, "--spacing", 0.5, 0.6, 4)[2]
+    for number, path in enumerate(paths):
+        dataset = pydicom.dcmread(path)
+        dataset.InstanceNumber = number
+        dataset.save_as(path)
     assert cli(*command, "--spacing", 0.5, 0.6, 4)[0] == 0
     assert (
         read_mask(folder / "rtstruct.dcm", 1, read_image(folder / "images")).voxels.sum()

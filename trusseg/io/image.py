@@ -46,10 +46,14 @@ def to_grey(voxels: np.ndarray) -> np.ndarray:
 
 
 class DicomSource(NamedTuple):
-    """The frames along an image's third axis, and the RAS affine that their headers state, if they state all of one."""
+    """The frames along an image's third axis, and the RAS affine that their headers state, if they state all of one.
+
+    Stills that share a number are not `in_order`, and cannot make a volume.
+    """
 
     frames: tuple["Frame", ...]
     affine: np.ndarray | None
+    in_order: bool
 
 
 class Segment(NamedTuple):

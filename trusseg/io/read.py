@@ -92,6 +92,11 @@ def as_scan(stored: Image, spacing: Sequence[float] | None, orientation: str | N
             f"{name}: a spacing of {pixel_mm[0]:.3g} x {pixel_mm[1]:.3g} mm makes the axial slices "
             f"{width_mm[0]:.3g} x {width_mm[1]:.3g} mm, which no transrectal scan is; {SPACING_FIX}"
         )
+    if image.dicom and not image.dicom.in_order and image.known_steps[2]:
+        raise InputError(
+            f"{name}: its frames have no position and share an InstanceNumber, so their order is unknown; "
+            "export them numbered, or give --spacing X Y for separate frames"
+        )
     check_slice_count(name, image.voxels.shape[image.slice_axis])
     if spacing is not None and (stored.dicom or not all(stored.known_steps[axis] for axis in plane)):
         # There is no header that the mask could share with the input, so it takes the user's spacing.

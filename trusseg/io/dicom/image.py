@@ -89,7 +89,7 @@ def _voxels(frames: Sequence[Frame]) -> np.ndarray:
 def read_dicom(name: str, paths: Sequence[Path], region: int | None, spacing_given: bool) -> Image:
     """Read the files of one image, whatever their Modality says. Frames ascend along their normal."""
     with parsing(name):
-        frames, affine, has_distance, in_patient = place_frames(name, _frames(name, paths))
+        frames, affine, has_distance, in_patient, in_order = place_frames(name, _frames(name, paths))
         size, *others = (pixel_size(frame, region, spacing_given) for frame in frames)
         if not all(np.allclose(other.spacing_mm or 0, size.spacing_mm or 0, rtol=1e-3) for other in others):
             raise InputError(f"{name}: its frames differ in pixel size; export each depth setting as its own series")
@@ -103,5 +103,5 @@ def read_dicom(name: str, paths: Sequence[Path], region: int | None, spacing_giv
         grid_header(voxels.shape if len(frames) > 1 or in_patient else voxels.shape[:2], affine),
         oriented_by="header" if in_patient else None,
         region=size.region,
-        dicom=DicomSource(tuple(frames), affine if in_patient and size.spacing_mm else None),
+        dicom=DicomSource(tuple(frames), affine if in_patient and size.spacing_mm else None, in_order),
     )

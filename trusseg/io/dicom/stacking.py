@@ -23,12 +23,14 @@ class Placement(NamedTuple):
     Attributes:
         has_distance: whether the affine's third column is known.
         in_patient: whether its directions and origin are the patient's, and not those of a picture.
+        in_order: whether the headers say which frame follows which.
     """
 
     frames: list[Frame]
     affine: np.ndarray
     has_distance: bool
     in_patient: bool
+    in_order: bool = True
 
 
 def _values(frames: Sequence[Frame], attribute: tuple[str, str]) -> np.ndarray | None:
@@ -117,4 +119,5 @@ def place_frames(name: str, frames: Sequence[Frame]) -> Placement:
     has_distance = 0 < abs(distance) < np.inf and (
         ordered[0].header is ordered[-1].header or set(np.diff(numbers)) == {1}
     )
-    return Placement(ordered, np.diag([1, 1, abs(distance) if has_distance else 1, 1]), has_distance, False)
+    in_order = len(set(numbers)) == len({frame.path for frame in frames})
+    return Placement(ordered, np.diag([1, 1, abs(distance) if has_distance else 1, 1]), has_distance, False, in_order)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install server demo test lint
 
 install: .venv/installed
 
@@ -11,14 +11,20 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
+server: .venv/server
+
+.venv/server: .venv/installed
+	PIP_CONSTRAINT=constraints.txt $(BIN)/trusseg install-server
+	touch $@
+
 demo: install
 	$(BIN)/trusseg phantom -o demo
 	$(BIN)/trusseg predict demo/images -o demo/results
 
-test: install
+test: server
 	$(BIN)/python -m pytest
 
-lint: install
+lint: server
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -6,17 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from common import score
 
 from trusseg import Segmenter
-from trusseg.evaluation import CaseScore, score_case, summarise
+from trusseg.evaluation import CaseScore, summarise
 from trusseg.io import Image
 from trusseg.io.dataset import LabelledCase, read_sound_cases
 from trusseg.segmentation import Segmentation
 from trusseg.transforms.refinement import METHODS
-
-
-def score(case: LabelledCase, result: Segmentation) -> CaseScore:
-    return score_case(case.name, case.image.axial(result.mask) > 0, case.mask)
 
 
 def every_tenth(image: Image, offset: int) -> Image:

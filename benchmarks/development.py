@@ -8,29 +8,21 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 import numpy as np
+from common import run_trusseg, write_cases
 
 from trusseg import Segmenter
-from trusseg.cli import main as trusseg
 from trusseg.engines import TrainingSet
 from trusseg.engines.calibration import GATED_SHARE, held_out_agreement
-from trusseg.io import write_nifti
 from trusseg.io.dataset import read_sound_cases
-from trusseg.io.tables import write_table
 from trusseg.transforms.fusion import pairwise_agreement
 
 WITHHELD_FOLD = 2
 
 
 def split(dataset: TrainingSet, work: Path) -> None:
-    for case, withheld in zip(dataset.cases(), dataset.held_out_cases(WITHHELD_FOLD, seed=0), strict=True):
-        for kind, image in (("images", case.image), ("labels", case.mask)):
-            voxels = image.voxels.astype(np.uint8) if kind == "labels" else image.voxels
-            write_nifti(work / ("withheld" if withheld else "train") / kind / f"{case.name}.nii.gz", voxels, image.grid)
-    rows = [
-        {"case": name, "patient": dataset.patients.index(patient)}
-        for name, patient in zip(dataset.names, dataset.patients, strict=True)
-    ]
-    write_table(work / "train" / "patients.csv", ("case", "patient"), rows)
+    cases = list(zip(dataset.cases(), dataset.held_out_cases(WITHHELD_FOLD, seed=0), strict=True))
+    write_cases(work / "train", [case for case, withheld in cases if not withheld])
+    write_cases(work / "withheld", [case for case, withheld in cases if withheld])
 
 
 def main() -> None:
@@ -41,8 +33,7 @@ def main() -> None:
     work, preprocessing = options.work, Segmenter().pipeline.preprocessing
     if not (work / "withheld").exists():
         split(TrainingSet(options.data, preprocessing), work)
-    if trusseg(["train", str(work / "train"), "-o", str(work / "bundle")]):
-        raise SystemExit(1)
+    run_trusseg("train", work / "train", "-o", work / "bundle")
     # On the same slices: agreement among members that have not seen them, and what training measures in its place.
     development, shipped = Segmenter(work / "bundle").pipeline, Segmenter().pipeline
     unseen, proxy = [], []

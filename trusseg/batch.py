@@ -10,15 +10,18 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from trusseg.corrections import Corrections, make_corrections, match_corrections
 from trusseg.errors import InputError, one_line
 from trusseg.hints import join_hints
 from trusseg.io import Case, Image, read_image
 from trusseg.io.cases import SUMMARY_FILE, require_files
 from trusseg.io.formats import has_detached_data
+from trusseg.io.naming import Label
 from trusseg.io.tables import write_table
 from trusseg.margins import MarginSpec, parse_margins
 from trusseg.outputs import check_replaceable, digest_files, our_files, parse_formats, read_result, write_case
 from trusseg.pipeline import Pipeline
+from trusseg.processes import joined
 from trusseg.segmentation import Segmentation
 from trusseg.version import __version__
 
@@ -32,6 +35,7 @@ Row = dict[str, Any]
 class _Job(NamedTuple):
     image: Image
     fingerprint: str
+    corrections: Corrections | None
 
 
 def _row_of(result: dict[str, Any], status: str) -> Row:
@@ -71,7 +75,16 @@ class BatchPredictor:
         formats: str | Iterable[str] | None = None,
         centre: Sequence[float] | None = None,
         box: Sequence[float] | None = None,
+        corrections: str | Path | None = None,
+        corrected_slices: Sequence[int] | None = None,
+        label: Label = None,
     ) -> None:
+        dataset, self.corrections = (
+            (dataset, {}) if corrections is None else match_corrections(dataset, Path(corrections))
+        )
+        if corrected_slices is not None and len(self.corrections) != 1:
+            raise InputError("--corrected-slices needs --corrections for exactly one case")
+        self.corrected_slices, self.label = corrected_slices, label
         self.pipeline, self.dataset, self.output_dir = pipeline, dataset, Path(output_dir)
         self.reading = None if spacing is None else tuple(map(float, spacing)), orientation, region
         self.margins = None if margin is None else parse_margins(margin)
@@ -90,21 +103,24 @@ class BatchPredictor:
             folder = self.output_dir / case.name
             if folder.resolve() in self._input_folders:
                 raise InputError(f"{case.path}: its results would go among the inputs in {folder}; choose another -o")
-            image = read_image(case, *self.reading) if has_detached_data(case.files[0]) else None
+            drawn = self.corrections.get(case.name)
+            image = read_image(case, *self.reading) if drawn or has_detached_data(case.files[0]) else None
+            corrections = make_corrections(drawn, image, self.corrected_slices, self.label) if drawn and image else None
             content = digest_files(case.files) + (image.digest() if image else "")
+            content += corrections.digest() if corrections else ""
             fingerprint, finished = hashlib.sha256((self._settings + content).encode()).hexdigest(), read_result(folder)
             if finished.get("fingerprint") == fingerprint and finished["files"].keys() <= our_files(folder).keys():
                 return _row_of(finished, "skipped")
             check_replaceable(folder)
-            return _Job(image or read_image(case, *self.reading), fingerprint)
+            return _Job(image or read_image(case, *self.reading), fingerprint, corrections)
         except Exception as error:
             return _failure(case, error)
 
     def _segment(self, case: Case, job: _Job | Row) -> tuple[Segmentation, str] | Row:
+        if not isinstance(job, _Job):
+            return job
         try:
-            return (
-                (self.pipeline(job.image, self.margins, self.hint), job.fingerprint) if isinstance(job, _Job) else job
-            )
+            return self.pipeline(job.image, self.margins, self.hint, job.corrections), job.fingerprint
         except Exception as error:
             return _failure(case, error)
 
@@ -117,28 +133,38 @@ class BatchPredictor:
         return {"case": case.name, "input": str(case.path), **outcome}
 
     def predict(self) -> list[Row]:
-        """Returns the rows of `summary.csv`. Those with an "error" were not written in full."""
+        """Returns the rows of `summary.csv`. Those with an "error" were not written in full.
+
+        Under torchrun the processes share the cases, and the first returns all rows.
+        """
         summary = self.output_dir / SUMMARY_FILE
         if summary.exists() and not re.match(rb"\W*case\W+status\W", summary.read_bytes()):
             raise InputError(f"{summary}: it was not written by trusseg, so it is kept; move it or choose another -o")
         self.output_dir.mkdir(parents=True, exist_ok=True)
-        cases, rows = list(self.dataset), []
+        cases = list(self.dataset)
+        rows: list[Row] = []
+        with joined(self.pipeline.device) as processes:
+            try:
+                self._predict_into(rows, cases[processes.rank :: processes.size])
+                shards = processes.gather(rows)
+                rows = [shards[index % len(shards)][index // len(shards)] for index in range(len(cases))]
+            finally:
+                if processes.is_first:
+                    for error in filter(None, (row["error"] for row in rows)):
+                        print(f"error: {error}", file=sys.stderr)
+                    write_table(summary, SUMMARY_COLUMNS, rows)
+        return rows if processes.is_first else []
+
+    def _predict_into(self, rows: list[Row], cases: Sequence[Case]) -> None:
         writing: Future[None] | None = None
-        try:
-            with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-                loading = [reader.submit(self._load, case) for case in cases[:1]]
-                for index, case in enumerate(tqdm(cases, unit="case", disable=None, leave=False)):
-                    loading += [reader.submit(self._load, case) for case in cases[index + 1 : index + 2]]
-                    outcome = self._segment(case, loading.pop(0).result())
-                    if writing:
-                        writing.result()
-                    writing = writer.submit(lambda *arguments: rows.append(self._write(*arguments)), case, outcome)
-        finally:
-            for row in rows:
-                if row["error"]:
-                    print(f"error: {row['error']}", file=sys.stderr)
-            write_table(summary, SUMMARY_COLUMNS, rows)
-        return rows
+        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+            loading = [reader.submit(self._load, case) for case in cases[:1]]
+            for index, case in enumerate(tqdm(cases, unit="case", disable=None, leave=False)):
+                loading += [reader.submit(self._load, case) for case in cases[index + 1 : index + 2]]
+                outcome = self._segment(case, loading.pop(0).result())
+                if writing:
+                    writing.result()
+                writing = writer.submit(lambda *arguments: rows.append(self._write(*arguments)), case, outcome)
 
     def run(self) -> None:
         """For `python -m monai.bundle run`: the same, exiting with status 1 unless every case was written."""

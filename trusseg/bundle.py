@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 SHIPPED = ("ensemble", "bcrnn")
 METADATA, INFERENCE, TRAIN = (Path("configs", name) for name in ("metadata.json", "inference.json", "train.json"))
 WEIGHTS, SHAPES, ACTIVE_SHAPE = (Path("models", name) for name in ("model.pt", "shapes.npz", "active_shape.npz"))
+OUT_OF_FOLD = Path("docs", "out_of_fold.csv")
 
 
 def bundle_root(model: str | Path) -> Path:

@@ -3,12 +3,15 @@
 import torch
 
 from trusseg.errors import InputError, one_line
+from trusseg.processes import local_rank
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device or, without a name, a GPU if there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device or, without a name, a GPU if there is one. Under torchrun each process takes its own."""
+    if name is None and not torch.cuda.is_available():
+        return torch.device("cpu")
+    if name is None or str(name) == "cuda":
+        name = "cuda" if local_rank() is None else f"cuda:{local_rank()}"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -10,6 +10,7 @@ from monai.inferers import Inferer
 from monai.transforms import Compose
 
 from trusseg.bundle import read_metadata
+from trusseg.corrections import Corrections
 from trusseg.devices import choose_device
 from trusseg.errors import InputError, plain_input_errors
 from trusseg.hints import crop_hint
@@ -17,7 +18,7 @@ from trusseg.io import Image
 from trusseg.margins import Margins, check_directions
 from trusseg.networks import BoundaryCompletion
 from trusseg.segmentation import Segmentation
-from trusseg.transforms.base import TURNED, Data
+from trusseg.transforms.base import CORRECTED, DRAWN, TURNED, Data, array_of
 
 
 def _options(transform: object) -> tuple[str, dict[str, object]]:
@@ -62,10 +63,25 @@ class Pipeline:
         data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network, *crop)[0]
         return data
 
+    def _with_corrections(self, data: Data, image: Image, corrections: Corrections) -> Data:
+        given = corrections.given
+        if given is None:
+            automatic = image.axial(array_of(self.postprocessing(data)["pred"])[0]) > 0
+            if automatic.any() and not corrections.mask.any():
+                raise InputError(f"{image.name}: its corrections are empty; outline a slice, or name the empty ones")
+            given = corrections.against(automatic)
+        return {**data, DRAWN: corrections.mask, CORRECTED: given}
+
     def __call__(
-        self, image: Image, margins: Margins | None = None, hint: Sequence[float] | None = None
+        self,
+        image: Image,
+        margins: Margins | None = None,
+        hint: Sequence[float] | None = None,
+        corrections: Corrections | None = None,
     ) -> Segmentation:
         data = self.infer(image, hint)
         if margins:
             check_directions(image, margins, data.get(TURNED, False))
+        if corrections:
+            data = self._with_corrections(data, image, corrections)
         return Segmentation(self.postprocessing(data), self.metadata, margins)

@@ -11,7 +11,7 @@ import numpy as np
 from trusseg.errors import InputError
 from trusseg.io import Image
 from trusseg.margins import Margins, grow
-from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, REVIEW, SOURCE, Data
+from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, REVIEW, SOURCE, Data, corrected_slices
 from trusseg.transforms.fusion import kohavi_wolpert
 from trusseg.transforms.resampling import to_input_grid
 from trusseg.version import __version__
@@ -98,11 +98,13 @@ class Segmentation:
     @cached_property
     def slices(self) -> list[dict[str, Any]]:
         """One entry a slice, in the mask's order along `image.slice_axis`."""
+        corrected = corrected_slices(self.data)
         return [
             {
                 "area_mm2": round(float(self.areas_mm2[z]), 2),
                 "agreement": round(float(self.data[AGREEMENT][z]), 4),
                 "refined": bool(self.data[REFINED][z]),
+                "corrected": bool(corrected[z]),
                 "needs_review": bool(self.data[REVIEW].slices[z]),
                 "review_reasons": self.data[REVIEW].slices[z],
             }

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from trusseg.bundle import INFERENCE, bundle_root, open_config, read_metadata
+from trusseg.corrections import make_corrections
 from trusseg.devices import choose_device
 from trusseg.errors import plain_input_errors
 from trusseg.hints import join_hints
-from trusseg.io import Case, image_from_array, read_image
+from trusseg.io import Case, Image, image_from_array, read_image
+from trusseg.io.read import as_scan
 from trusseg.margins import MarginSpec, parse_margins
 from trusseg.pipeline import Pipeline
 from trusseg.segmentation import Segmentation
@@ -37,7 +39,7 @@ class Segmenter:
 
     def __call__(
         self,
-        image: str | Path | Case | np.ndarray,
+        image: str | Path | Case | Image | np.ndarray,
         spacing: Sequence[float] | None = None,
         *,
         orientation: str | None = None,
@@ -45,6 +47,9 @@ class Segmenter:
         margin: MarginSpec | None = None,
         centre: Sequence[float] | None = None,
         box: Sequence[float] | None = None,
+        corrections: str | Path | np.ndarray | None = None,
+        corrected_slices: Sequence[int] | None = None,
+        label: str | int | None = None,
     ) -> Segmentation:
         """Segment a file, a DICOM series' folder, or an array indexed (x, y) or (x, y, z) as nibabel gives it.
 
@@ -56,13 +61,20 @@ class Segmenter:
             region: which of a DICOM image's ultrasound regions to take, from 1, if it has several.
             margin: millimetres for the result's `target`: one number, or such as {"lateral": 3, "anterior": 2}.
             centre, box: for "bcrnn", the gland's centre (x, y) or the box (x0, y0, x1, y1) around it, in pixels.
+            corrections: a label file or an array like the mask, with some slices outlined, or an edited copy of the
+                automatic mask. Those slices are kept as they are, and the others follow them.
+            corrected_slices: which slices of `corrections` count, even if empty, as indices along the slice axis.
+            label: the structure to take from a `corrections` file that holds several.
 
         Raises:
             InputError: naming the input, the cause and the fix.
         """
         margins = None if margin is None else parse_margins(margin)
         if isinstance(image, str | os.PathLike | Case):
-            return self.pipeline(read_image(image, spacing, orientation, region), margins, join_hints(centre, box))
-        return self.pipeline(
-            image_from_array(np.asarray(image), spacing, orientation), margins, join_hints(centre, box)
-        )
+            scan = read_image(image, spacing, orientation, region)
+        elif isinstance(image, Image):
+            scan = as_scan(image, spacing, orientation) if spacing is not None or orientation else image
+        else:
+            scan = image_from_array(np.asarray(image), spacing, orientation)
+        drawn = make_corrections(corrections, scan, corrected_slices, label)
+        return self.pipeline(scan, margins, join_hints(centre, box), drawn)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from trusseg.engines import TrainingSet, make_recipe
 from trusseg.engines.affinity import Affinity, learn_affinity_matrix, subsample, subspace_clustering_loss
 from trusseg.engines.sampling import AdaptiveSampler, hausdorff_errors, sampling_probabilities
-from trusseg.engines.training_set import validation_patients
+from trusseg.engines.splits import deal_patients, validation_patients
 
 
 def test_equation_5_by_hand():
@@ -52,7 +52,7 @@ def test_subsampling_gives_every_slice_a_stand_in_from_its_own_case(lengths, lim
     seed=st.integers(0, 9),
 )
 def test_folds_cover_all_patients_evenly(patients, seed):
-    folds = validation_patients(patients, seed)
+    folds = [validation_patients(deal_patients(patients, seed), fold) for fold in range(5)]
     sizes = [len(fold) for fold in folds]
     assert set().union(*folds) == set(patients) and min(sizes) >= max(1, max(sizes) - 1)
     assert sum(sizes) == max(5, len(set(patients)))
@@ -66,7 +66,7 @@ def test_no_pixel_of_a_held_out_patient_is_drawn(tmp_path, write_dataset, segmen
         dataset.stacks[case].slices[:, 0] = dataset.erased[case].slices[:, 0] = 99
     numbers = torch.arange(len(dataset))
     affinity = Affinity(torch.ones(len(dataset), len(dataset)), numbers, numbers)
-    batch = AdaptiveSampler(dataset, affinity, make_recipe(batch_size=300), 0).draw(np.random.default_rng(0))
+    batch = AdaptiveSampler(dataset, affinity, make_recipe(), 0).draw(np.random.default_rng(0), 300)
     assert batch["image"].max() <= 2
 
 

@@ -67,5 +67,5 @@ def test_the_gate_follows_held_out_agreement_more_with_more_patients():
     masks = np.zeros((3, 4, 1, 1), bool)
     masks[0, :2] = masks[1, :2] = masks[2, 1:3] = True
     assert (held_out_agreement(masks, 0), held_out_agreement(masks, 2)) == (0.75, 0.5)
-    few, many = (calibrate_gate(np.full(50, 0.85), patients) for patients in (3, 300))
-    assert many < few < calibrate_gate(np.full(50, 0.97), 3) and calibrate_gate(np.zeros(9), 300) == 0.8
+    few, many = (calibrate_gate(np.full(50, 0.85), patients, 0.9) for patients in (3, 300))
+    assert many < few < calibrate_gate(np.full(50, 0.97), 3, 0.9) and calibrate_gate(np.zeros(9), 300, 0.9) == 0.8

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from trusseg.cli.options import add_device, add_output, add_spacing
+from trusseg.cli.options import add_device, add_label, add_output, add_spacing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -52,6 +52,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar=("X0", "Y0", "X1", "Y1"),
         help="for bcrnn: the box around the gland, in pixels",
     )
+    parser.add_argument(
+        "--corrections",
+        type=Path,
+        metavar="PATH",
+        help="a label with some slices outlined, or a folder of them: those are kept, and the other slices follow",
+    )
+    parser.add_argument(
+        "--corrected-slices",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="take just these slices of it, from 0, even if they are empty",
+    )
+    add_label(parser)
     add_device(parser)
 
 
@@ -75,6 +89,9 @@ def run(options: Namespace) -> int:
         formats=options.format,
         centre=options.centre,
         box=options.box,
+        corrections=options.corrections,
+        corrected_slices=options.corrected_slices,
+        label=options.label,
     ).predict()
     for row in (row for row in rows if row["status"] != "failed"):
         volume = "no volume" if row["volume_ml"] is None else f"{row['volume_ml']:.1f} mL"

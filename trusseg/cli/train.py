@@ -21,16 +21,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         "data", type=Path, help="a folder with images/ and labels/, of DICOM exports, or in nnU-Net's layout"
     )
     add_output(parser, "BUNDLE", "a new or empty folder for the bundle")
-    parser.add_argument("--method", choices=["ensemble", "bcrnn"], default="ensemble")
+    parser.add_argument("--method", choices=["ensemble", "bcrnn"], help="(default: ensemble, or that of --from)")
+    parser.add_argument(
+        "--from",
+        dest="start_from",
+        metavar="MODEL",
+        help="fine-tune ensemble, bcrnn or a bundle that you trust, in minutes and offline",
+    )
     parser.add_argument("--preset", choices=["default", "paper"], default="default")
     add_label(parser)
     add_spacing(parser)
-    parser.add_argument("--structure", help="what the labels outline (default: the name given to --label, or Prostate)")
+    parser.add_argument(
+        "--structure", help="what the labels outline (default: --label's name, that of --from, or Prostate)"
+    )
     parser.add_argument(
         "--fold", type=int, choices=range(5), help="train only this fold; the last to end writes the bundle"
     )
     for name in ("epochs", "steps-per-epoch", "batch-size", "seed"):
         parser.add_argument(f"--{name}", type=int, metavar="N", help="replaces the preset's")
+    parser.add_argument(
+        "--adaptive-share",
+        type=float,
+        metavar="0..1",
+        help="of the draws that favour hard slices; replaces the preset's",
+    )
     parser.add_argument(
         "--encoder-weights",
         metavar="FILE",
@@ -43,22 +57,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from trusseg.bundle import TRAIN, Verbatim, bundle_root, checked_structure, open_config
+    from trusseg.bundle import TRAIN, Verbatim, bundle_root, checked_structure, open_config, read_metadata
     from trusseg.devices import choose_device
     from trusseg.engines.pretrained import NO_PRETRAINING
     from trusseg.io.naming import as_number
 
     named = options.label if options.label and as_number(options.label) is None else None
-    plain = ("preset", "spacing", "fold", "epochs", "steps_per_epoch", "batch_size", "seed")
+    plain = ("preset", "spacing", "fold", "epochs", "steps_per_epoch", "batch_size", "seed", "adaptive_share")
     weights = options.encoder_weights
+    structure = options.structure or (named and re.sub(r"[^\w .()+-]|^\W", "_", named)[:64])
+    start = None if options.start_from is None else bundle_root(options.start_from)
     config = open_config(
-        bundle_root(options.method),
+        bundle_root(options.method or (read_metadata(start)["trusseg"]["method"] if start else "ensemble")),
         TRAIN,
+        start_from=start,
         dataset_dir=options.data,
         output_dir=options.output,
         shapes=options.shapes,
         device=choose_device(options.device),
-        structure=checked_structure(options.structure or re.sub(r"[^\w .()+-]|^\W", "_", named or "Prostate")[:64]),
+        structure=structure and checked_structure(structure),
         label=options.label and Verbatim(options.label),
         encoder_weights=weights if weights in (None, NO_PRETRAINING) else Path(weights),
         **{name: getattr(options, name) for name in plain},

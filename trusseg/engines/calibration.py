@@ -11,7 +11,7 @@ from trusseg.metrics import dice
 GATED_SHARE = 0.15  # Of the slices with gland, on patients like the training ones.
 # Both are means over three withheld fifths of the patients; `benchmarks/development.py` measures one.
 _DISAGREEMENT_RATIO = 0.7
-_TYPICAL_GATE = 0.9
+TYPICAL_GATE = 0.9
 _TYPICAL_PATIENTS = 5  # The typical gate counts as much as this many of the user's own.
 
 
@@ -25,7 +25,7 @@ def bounded_gate(gate: float) -> float:
     return round(min(max(gate, 0.8), 0.97), 3)
 
 
-def calibrate_gate(held_out_agreements: np.ndarray, patients: int) -> float:
+def calibrate_gate(held_out_agreements: np.ndarray, patients: int, typical: float) -> float:
     """The agreement that `GATED_SHARE` of a new patient's slices should fall under. Few patients get a typical one."""
     own = 1 - _DISAGREEMENT_RATIO * (1 - np.quantile(held_out_agreements, GATED_SHARE))
-    return bounded_gate(float(np.average([own, _TYPICAL_GATE], weights=[patients, _TYPICAL_PATIENTS])))
+    return bounded_gate(float(np.average([own, typical], weights=[patients, _TYPICAL_PATIENTS])))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trusseg.engines.affinity import Affinity, learn_affinity
-from trusseg.engines.calibration import calibrate_gate, held_out_agreement
+from trusseg.engines.affinity import Affinity, learn_affinity, no_affinity
+from trusseg.engines.calibration import TYPICAL_GATE, calibrate_gate, held_out_agreement
 from trusseg.engines.checkpoints import load_checkpoint, save_tensors
 from trusseg.engines.export import held_out_score
 from trusseg.engines.fold import FoldTrainer
@@ -15,8 +15,14 @@ from trusseg.engines.recipe import FOLDS
 from trusseg.engines.sampling import AdaptiveSampler
 from trusseg.engines.training import Training
 from trusseg.errors import InputError
+from trusseg.pipeline import Pipeline
+from trusseg.transforms.base import Data
 
 logger = logging.getLogger(__name__)
+
+
+def _alone(pipeline: Pipeline, data: Data, member: int) -> Data:
+    return pipeline.postprocessing({**data, "pred": data["pred"][[member]]})
 
 
 class EnsembleTrainer(Training):
@@ -25,6 +31,8 @@ class EnsembleTrainer(Training):
     Jobs for different folds may run at once; the last to end writes the bundle.
     """
 
+    method = "ensemble"
+
     def __init__(self, *, fold: int | None, **arguments: Any) -> None:
         if fold not in (None, *range(FOLDS)):
             raise InputError(f"there is no fold {fold}; choose one from 0 to {FOLDS - 1}")
@@ -32,6 +40,8 @@ class EnsembleTrainer(Training):
         self.folds = range(FOLDS) if fold is None else [fold]
 
     def _affinity(self) -> Affinity:
+        if self.recipe.uniform_floor == 1:
+            return no_affinity(self.dataset)
         path = self.checkpoints / "affinity.pt"
         with self.lock():
             if not path.exists():
@@ -40,34 +50,40 @@ class EnsembleTrainer(Training):
                 save_tensors(path, affinity._asdict())
         return Affinity(**load_checkpoint(path))
 
-    def _checkpoint(self, fold: int) -> Path:
-        return self.checkpoints / f"fold_{fold}.pt"
+    @property
+    def stages(self) -> dict[str, Path]:
+        return {f"members.{fold}": self.checkpoints / f"fold_{fold}.pt" for fold in range(FOLDS)}
 
     def train(self) -> None:
-        pretrained = self.claim([self._checkpoint(fold) for fold in self.folds])
+        stages = list(self.stages.items())
+        pretrained = self.claim([stages[fold][1] for fold in self.folds])
         affinity = self._affinity()
         for fold in self.folds:
-            sampler = AdaptiveSampler(self.dataset, affinity, self.recipe, fold)
-            place = self.pixel_mm, self.device, self._checkpoint(fold)
-            FoldTrainer(sampler, fold, *place, inferer=self.inferer, imagenet_weights=pretrained).fit()
+            module, path = stages[fold]
+            place = AdaptiveSampler(self.dataset, affinity, self.recipe, fold), fold, self.pixel_mm, self.device, path
+            self.fit(module, FoldTrainer(*place, inferer=self.inferer, imagenet_weights=pretrained))
 
     def export(self) -> bool:
-        saved = {fold: load_checkpoint(path) for fold in range(FOLDS) if (path := self._checkpoint(fold)).exists()}
-        finished = {fold: state for fold, state in saved.items() if len(state["curve"]) == self.recipe.epochs}
-        if waiting := [fold for fold in range(FOLDS) if fold not in finished]:
+        saved = {module: load_checkpoint(path) for module, path in self.stages.items() if path.exists()}
+        finished = {module: state for module, state in saved.items() if len(state["curve"]) == self.recipe.epochs}
+        if waiting := [fold for fold, module in enumerate(self.stages) if module not in finished]:
             logger.info("the bundle will be written when these folds are trained too: %s", waiting)
             return False
         logger.info("scoring each case with the member that did not train on it")
-        writer = self.writer()
+        writer, folds = self.writer(), self.dataset.folds(self.recipe.seed)
         network = {"_target_": "trusseg.networks.Ensemble", "members": FOLDS, **self.recipe.architecture}
-        pipeline = writer.start(network, {f"members.{fold}": state for fold, state in finished.items()}, self.device)
-        fold_of = np.argmax([self.dataset.held_out_cases(fold, self.recipe.seed) for fold in range(FOLDS)], axis=0)
-        scores, agreements = [], []
-        for case, fold in zip(self.dataset.cases(), fold_of.tolist(), strict=True):
-            data = pipeline.infer(case.image)
+        pipeline, earlier = (
+            writer.start(network, finished, self.device),
+            self.start and self.start.pipeline(self.device),
+        )
+        scores, before, agreements = [], [], []
+        for case in self.dataset.cases():
+            data, fold = pipeline.infer(case.image), folds[case.name]
             agreements += list(held_out_agreement(data["pred"].numpy() > 0.5, fold)[case.has_gland])
-            alone = pipeline.postprocessing({**data, "pred": data["pred"][[fold]]})
-            scores.append(held_out_score(case, alone, fold))
-        gate = calibrate_gate(np.array(agreements), len(set(self.dataset.patients)))
-        writer.finish("ensemble", [f"member {fold}" for fold in range(FOLDS)], scores, gate)
+            scores.append(held_out_score(case, _alone(pipeline, data, fold), fold))
+            if earlier:
+                before.append(held_out_score(case, _alone(earlier, earlier.infer(case.image), fold), fold))
+        typical = self.start.gate if self.start else TYPICAL_GATE
+        gate = calibrate_gate(np.array(agreements), len(set(self.dataset.patients)), typical)
+        writer.finish([f"member {fold}" for fold in range(FOLDS)], scores, before, gate)
         return True

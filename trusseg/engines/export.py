@@ -10,8 +10,20 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, TRAIN, WEIGHTS, open_config, read_config
+from trusseg.bundle import (
+    FORMAT_VERSION,
+    INFERENCE,
+    METADATA,
+    OUT_OF_FOLD,
+    SHAPES,
+    TRAIN,
+    WEIGHTS,
+    bundle_root,
+    open_config,
+    read_config,
+)
 from trusseg.engines.checkpoints import save_tensors
+from trusseg.engines.starting_model import StartingModel
 from trusseg.engines.training_set import TrainingSet
 from trusseg.evaluation import CASE_COLUMNS, CaseScore, score_case, summarise
 from trusseg.io.atomic import replacing, write_json, write_text
@@ -38,6 +50,21 @@ def held_out_score(case: LabelledCase, data: Data, fold: int) -> CaseScore:
     """The score of the postprocessed `data`, with the fold that held the case out."""
     score = score_case(case.name, case.image.axial(data["pred"][0].numpy()) > 0, case.mask)
     return score._replace(row={**score.row, "fold": fold})
+
+
+def is_worse(details: Mapping[str, Any]) -> bool:
+    """Whether a fine-tuned bundle's held-out Dice, as it is printed, is under that of the model it started from."""
+    return "before" in details and round(details["out_of_fold"]["dice"], 1) < round(details["before"]["dice"], 1)
+
+
+def verdict(details: Mapping[str, Any]) -> str:
+    """A bundle's held-out accuracy in words, from what its metadata holds under "trusseg"."""
+    cases, after = details["out_of_fold"]["cases"], details["out_of_fold"]["dice"]
+    opening = f"Mean Dice on {cases} held-out case{'s' * (cases > 1)}"
+    if "before" not in details:
+        return f"{opening}: {after:.1f}."
+    judgement = "WORSE: keep using the one it started from" if is_worse(details) else "no worse"
+    return f"{opening}: {details['before']['dice']:.1f} before, {after:.1f} after. The new model is {judgement}."
 
 
 def _as_stored(value: torch.Tensor) -> torch.Tensor:
@@ -99,17 +126,19 @@ def _metadata(weights: Path, channels: Sequence[str], details: dict[str, Any]) -
 class BundleWriter:
     """In two steps, because scores and the gate are measured through the bundle itself."""
 
+    method: str
     root: Path
     template: Path
     dataset: TrainingSet
     shapes: Shapes
     run_settings: dict[str, Any]
     structure: str
+    earlier: StartingModel | None
 
     def start(self, network_def: dict[str, Any], stages: Stages, device: torch.device) -> Pipeline:
         """Write all that inference needs. Returns its pipeline, without refinement: the shapes know every case."""
         write_json(self.root / INFERENCE, {**read_config(self.template, INFERENCE), "network_def": network_def})
-        write_json(self.root / TRAIN, read_config(self.template, TRAIN))
+        write_json(self.root / TRAIN, read_config(bundle_root(self.method), TRAIN))
         weights = {f"{name}.{key}": value for name, stage in stages.items() for key, value in stage["network"].items()}
         save_tensors(self.root / WEIGHTS, {key: _as_stored(value) for key, value in weights.items()})
         self.shapes.save(self.root / SHAPES)
@@ -117,17 +146,27 @@ class BundleWriter:
         plot_modes(self.shapes, self.root / "docs" / "shape_modes.png")
         return open_config(self.root, device=device, refine="none").get_parsed_content("pipeline")
 
-    def finish(self, method: str, channels: Sequence[str], scores: Sequence[CaseScore], gate: float) -> None:
-        """The metadata comes last, and marks the bundle as complete."""
+    def finish(
+        self, channels: Sequence[str], scores: Sequence[CaseScore], before: Sequence[CaseScore], gate: float
+    ) -> None:
+        """`before` holds the earlier model's scores, if any. The metadata comes last, and marks the bundle complete."""
         docs, dataset = self.root / "docs", self.dataset
         write_json(self.root / INFERENCE, {**read_config(self.root, INFERENCE), "agreement_gate": gate})
-        write_table(docs / "out_of_fold.csv", [*CASE_COLUMNS, "fold"], [score.row for score in scores])
+        write_table(self.root / OUT_OF_FOLD, [*CASE_COLUMNS, "fold"], [score.row for score in scores])
+        inherited = self.earlier.details.get("folds", {}) if self.earlier else {}
         details = {
-            "method": method,
+            "method": self.method,
             "structure": self.structure,
             "data": {"cases": len(dataset.names), "patients": len(set(dataset.patients)), "slices": len(dataset)},
             "training": self.run_settings,
             "out_of_fold": summarise(scores),
+            "folds": inherited | dataset.folds(self.run_settings["seed"]),
         }
-        write_text(docs / "README.md", render("model_card.md.jinja", description=_DESCRIPTIONS[method], **details))
+        if before:
+            write_table(docs / "before.csv", [*CASE_COLUMNS, "fold"], [score.row for score in before])
+            details["before"] = summarise(before)
+        card = render(
+            "model_card.md.jinja", description=_DESCRIPTIONS[self.method], verdict=verdict(details), **details
+        )
+        write_text(docs / "README.md", card)
         write_json(self.root / METADATA, _metadata(self.root / WEIGHTS, channels, details))

@@ -17,7 +17,7 @@ from trusseg.networks.resnet import load_imagenet
 class FoldTrainer(StageTrainer):
     """A member of the ensemble, whose encoder starts from `imagenet_weights` if there are any."""
 
-    network_type = MultiScaleNet
+    network_type: type[torch.nn.Module] = MultiScaleNet
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class FoldTrainer(StageTrainer):
         super().__init__(sampler, fold, pixel_mm, device, path)
         network = self.network_type(**self.recipe.architecture)
         if imagenet_weights is not None:
-            load_imagenet(network.encoder, imagenet_weights)
+            load_imagenet(network.get_submodule("encoder").children(), imagenet_weights)
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = torch.optim.AdamW(
             self.network.parameters(), self.recipe.learning_rate, weight_decay=self.recipe.weight_decay, fused=True

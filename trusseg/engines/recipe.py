@@ -87,7 +87,7 @@ PRESETS = {
 }
 
 
-# The localiser trains as a default member does, for as many steps as a level. The rest is for the levels.
+# For the levels; see `localiser_recipe`.
 _CASCADE = replace(PRESETS["default"], learning_rate=1e-3, weight_decay=0.0, cross_entropy=0.0, uniform_floor=1.0)
 CASCADE_PRESETS = {
     "default": replace(
@@ -111,9 +111,41 @@ CASCADE_PRESETS = {
 }
 
 
-def make_recipe(preset: str = "default", method: str = "ensemble", **changes: Any) -> Recipe:
-    """A method's preset with those of `changes` that are not None."""
+FINE_TUNING: dict[str, Any] = {"preset": "fine-tuning", "epochs": 5, "steps_per_epoch": 50, "uniform_floor": 1.0}
+_FINE_TUNING_RATE = 0.75  # Of the preset's learning rate.
+
+
+def fine_tuning(recipe: Recipe, architecture: dict[str, Any]) -> Recipe:
+    """A short schedule for weights that are already good."""
+    rate = recipe.learning_rate * _FINE_TUNING_RATE
+    return replace(recipe, architecture=architecture, learning_rate=rate, **FINE_TUNING)
+
+
+def localiser_recipe(cascade: Recipe) -> Recipe:
+    """A default member's, for as many steps as a level."""
+    member, architecture = PRESETS["default"], cascade.architecture["localiser"]
+    if cascade.preset == FINE_TUNING["preset"]:
+        member = fine_tuning(member, architecture)
+    shared = {name: getattr(cascade, name) for name in ("epochs", "steps_per_epoch", "batch_size", "seed")}
+    return replace(member, architecture=architecture, **shared)
+
+
+def make_recipe(
+    preset: str = "default",
+    method: str = "ensemble",
+    fine_tune: dict[str, Any] | None = None,
+    adaptive_share: float | None = None,
+    **changes: Any,
+) -> Recipe:
+    """A method's preset with those of `changes` that are not None. `fine_tune` is a trained model's architecture."""
+    if adaptive_share is not None:
+        if not 0 <= adaptive_share <= 1 or method != "ensemble":
+            raise InputError("--adaptive-share is for the ensemble, and must be from 0 to 1")
+        changes["uniform_floor"] = round(1.0 - adaptive_share, 6)
     presets = {"ensemble": PRESETS, "bcrnn": CASCADE_PRESETS}[method]
     if preset not in presets:
         raise InputError(f"there is no preset {preset!r}; choose {' or '.join(presets)}")
-    return replace(presets[preset], **{name: value for name, value in changes.items() if value is not None})
+    if fine_tune and preset != "default":
+        raise InputError("a fine-tuning takes its network from the model that it starts from; leave out --preset")
+    recipe = fine_tuning(presets[preset], fine_tune) if fine_tune else presets[preset]
+    return replace(recipe, **{name: value for name, value in changes.items() if value is not None})

@@ -49,15 +49,15 @@ class AdaptiveSampler:
         """Take the errors of the `validation` slices."""
         self.probabilities = sampling_probabilities(self._affinity, errors, self._uniform, self.recipe.uniform_floor)
 
-    def draw(self, rng: np.random.Generator) -> dict[str, torch.Tensor]:
-        """A batch of windows, larger than the crop and not yet augmented."""
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, torch.Tensor]:
+        """`count` windows, larger than the crop and not yet augmented."""
         size = (self.recipe.crop[0] + _WINDOW_MARGIN, self.recipe.crop[1] + _WINDOW_MARGIN)
         shares = [ERASED_SHARE, PHANTOM_SHARE, NOISE_SHARE]
-        *counts, real = rng.multinomial(self.recipe.batch_size, [*shares, 1 - sum(shares)])
+        *counts, real = rng.multinomial(count, [*shares, 1 - sum(shares)])
         indices = rng.choice(self.training, real, p=self.probabilities / self.probabilities.sum())
         windows = [self.dataset.window(index, size) for index in indices]
-        for pool, count in zip(self._pools, counts, strict=True):
-            stacks = (pool[index] for index in rng.integers(len(pool), size=count))
+        for pool, drawn in zip(self._pools, counts, strict=True):
+            stacks = (pool[index] for index in rng.integers(len(pool), size=drawn))
             windows += [stack.window(int(rng.integers(len(stack))), size) for stack in stacks]
         image, label = torch.stack(windows).split(1, dim=1)
         return {"image": image, "label": label}

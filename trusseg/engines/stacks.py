@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from monai.data import MetaTensor
 from scipy import ndimage
 
 from trusseg.io import Image
 from trusseg.transforms.base import Data
-from trusseg.transforms.resampling import resample_in_plane
+from trusseg.transforms.resampling import mask_to_working_grid
 
 Preprocessing = Callable[[Data], Data]
 
@@ -37,8 +36,7 @@ class Stack:
 def make_stack(preprocessing: Preprocessing, image: Image, axial_mask: np.ndarray) -> Stack:
     """Preprocess a scan as inference does, and bring along its mask, whose axes are (left, posterior, superior)."""
     volume = preprocessing({"image": image})["image"]
-    mask = MetaTensor(torch.from_numpy(axial_mask.copy())[None], affine=torch.as_tensor(image.axial_affine))
-    label = resample_in_plane(mask, volume.affine.numpy(), volume.shape[1:3])
+    label = mask_to_working_grid(axial_mask, image, volume)
     slices = torch.cat([volume.as_tensor(), label.as_tensor()]).movedim(3, 0)
     footprint = slices[:, 1].sum(dim=0).numpy()
     x, y = ndimage.center_of_mass(footprint) if footprint.any() else np.divide(footprint.shape, 2)

@@ -14,6 +14,7 @@ from trusseg.engines.checkpoints import load_checkpoint, save_tensors
 from trusseg.engines.progress import attach_progress
 from trusseg.engines.sampling import AdaptiveSampler, hausdorff_errors
 from trusseg.metrics import dice
+from trusseg.processes import Processes
 from trusseg.transforms import RandUltrasoundBatchd
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ class StageTrainer(Engine, ABC):
     """The loop of Karimi et al.'s figure 4: train for an epoch, validate, adapt the sampling, save a checkpoint.
 
     Each step's randomness comes from the seed, the stage's `number` and the step's, so a resumed run repeats an
-    uninterrupted one exactly. Subclasses set `network` and `optimizer`.
+    uninterrupted one exactly. Several processes each draw a share of the batch and add up their gradients; the first
+    validates and saves. Subclasses set `network` and `optimizer`.
     """
 
     network: torch.nn.Module
@@ -44,6 +46,7 @@ class StageTrainer(Engine, ABC):
         self.name, self.recipe = path.stem.replace("_", " "), sampler.recipe
         self.steps = self.recipe.steps_per_epoch or math.ceil(len(sampler.training) / self.recipe.batch_size)
         self.augment = RandUltrasoundBatchd(crop=self.recipe.crop, spacing_mm=pixel_mm)
+        self.processes = Processes()
         self.curve: list[dict[str, float]] = []
         self._losses: list[torch.Tensor] = []
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
@@ -61,23 +64,26 @@ class StageTrainer(Engine, ABC):
         return torch.autocast(self.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.device))
 
     def _seed(self, step: int) -> np.random.Generator:
-        rng = np.random.default_rng([self.recipe.seed, self.number, step])
+        rng = np.random.default_rng([self.recipe.seed, self.number, step, self.processes.rank])
         seed = int(rng.integers(2**32))
         torch.manual_seed(seed)
         self.augment.set_random_state(seed)
         return rng
 
     def _step(self) -> None:
-        drawn = self.sampler.draw(self._seed(self.state.iteration))
+        share = self.processes.share_of(self.recipe.batch_size)
+        drawn = self.sampler.draw(self._seed(self.state.iteration), share)
         batch = self.augment({key: value.to(self.device) for key, value in drawn.items()})
         if self.recipe.schedule == "cosine":
             progress = (self.state.iteration - 0.5) / (self.steps * self.recipe.epochs)
             self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * warm_cosine(progress)
-        loss = self.batch_loss(batch["image"], batch["label"])
+        loss = self.batch_loss(batch["image"], batch["label"]) * (share / self.recipe.batch_size)
         self.optimizer.zero_grad()
         loss.backward()
+        self._losses.append(loss.detach().clone())
+        gradients = [weights.grad for weights in self.network.parameters() if weights.grad is not None]
+        self.processes.add_up([*gradients, self._losses[-1]])
         self.optimizer.step()
-        self._losses.append(loss.detach())
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, np.ndarray]:
@@ -100,17 +106,20 @@ class StageTrainer(Engine, ABC):
         if not math.isfinite(loss):
             raise FloatingPointError(f"the loss of {self.name} is {loss} in epoch {self.state.epoch}")
         self._losses.clear()
-        score, errors = self._validate()
+        score, errors = self.processes.gather(self._validate() if self.processes.is_first else (0.0, np.empty(0)))[0]
         self.sampler.adapt(errors)
         epoch, distance = self.state.epoch, float(errors.mean())
         self.curve.append({"epoch": epoch, "loss": loss, "dice": score, "slice_hausdorff_mm": distance})
+        if not self.processes.is_first:
+            return
         state = {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict()}
         save_tensors(self.path, {**state, "errors": torch.from_numpy(errors), "curve": self.curve})
         message = "%s, epoch %d/%d: loss %.3f, held-out Dice %.1f, slice Hausdorff %.1f mm"
         logger.info(message, self.name, epoch, self.recipe.epochs, loss, score, distance)
 
-    def fit(self) -> None:
+    def fit(self, processes: Processes | None = None) -> None:
         """Train to the last epoch, going on from the checkpoint if there is one."""
+        self.processes = processes or Processes()
         if self.path.exists():
             saved = load_checkpoint(self.path)
             self.network.load_state_dict(saved["network"])
@@ -122,5 +131,6 @@ class StageTrainer(Engine, ABC):
             self.load_state_dict(
                 {"epoch": len(self.curve), "epoch_length": self.steps, "max_epochs": self.recipe.epochs}
             )
-            attach_progress(self, self.name, self.steps * self.recipe.epochs)
+            if self.processes.is_first:
+                attach_progress(self, self.name, self.steps * self.recipe.epochs)
             self.run(range(self.steps))

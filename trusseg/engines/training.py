@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,19 +12,24 @@ from typing import Any
 
 import torch
 from filelock import FileLock
+from ignite.engine import Events
 from monai.inferers import Inferer
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, checked_structure, read_config, read_metadata
+from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, checked_structure, read_config, read_metadata
 from trusseg.devices import choose_device
-from trusseg.engines.export import BundleWriter
+from trusseg.engines.export import BundleWriter, verdict
 from trusseg.engines.pretrained import NO_PRETRAINING, imagenet_weights
 from trusseg.engines.recipe import Recipe
+from trusseg.engines.stage import StageTrainer
+from trusseg.engines.starting_model import StartingModel
 from trusseg.engines.training_set import TrainingSet
 from trusseg.errors import InputError
 from trusseg.io.atomic import write_json
+from trusseg.processes import Processes, joined
 from trusseg.shape_model.shapes import build_shapes, load_shapes
 
 logger = logging.getLogger(__name__)
+_RUN = Path("checkpoints", "run.json")
 
 
 class Training(ABC):
@@ -35,7 +41,13 @@ class Training(ABC):
         structure: what the labels outline, as results and reports will name it.
         encoder_weights: see `imagenet_weights`.
         shapes: a file from `trusseg shape-model`. Without one, the shape models are built from the labels.
+        start: the model to fine-tune. It is the template, and lends its shape models if the structure is its own.
+
+    Attributes:
+        on_epoch: called after each epoch of each network.
     """
+
+    method: str
 
     def __init__(
         self,
@@ -47,18 +59,34 @@ class Training(ABC):
         template: str | Path,
         output_dir: str | Path,
         device: str | torch.device | None,
-        structure: str,
+        structure: str | None,
         encoder_weights: str | Path | None,
         shapes: str | Path | None,
+        start: StartingModel | None = None,
     ) -> None:
         self.recipe = recipe if max_epochs is None else replace(recipe, epochs=max_epochs)
         self.dataset, self.inferer, self.device = dataset, inferer, choose_device(device)
-        self.template, self.root, self.structure = Path(template), Path(output_dir), checked_structure(structure)
+        self.start, self.template, self.root = start, start.root if start else Path(template), Path(output_dir)
+        usual = start.details["structure"] if start else "Prostate"
+        self.structure = checked_structure(structure or usual)
+        if start and start.details["method"] != self.method:
+            raise InputError(f"{start.root}: its method is {start.details['method']}, not {self.method}")
+        if start and self.root.resolve().is_relative_to(start.root.resolve()):
+            raise InputError(f"{self.root}: the model to start from is never written to; choose another folder")
+        self.keeps_shapes = bool(start and self.structure.casefold() == usual.casefold())
+        shapes = shapes or (self.template / SHAPES if self.keeps_shapes else None)
         cnn = recipe.architecture.get("localiser", recipe.architecture)
-        self.encoder_weights = encoder_weights if cnn["resnet"] else NO_PRETRAINING
+        self.encoder_weights = encoder_weights if cnn["resnet"] and not start else NO_PRETRAINING
         self.shapes = None if shapes is None else load_shapes(shapes)
         self.pixel_mm: float = read_config(self.template, INFERENCE)["working_spacing_mm"]
         self.checkpoints = self.root / "checkpoints"
+        self.processes = Processes()
+        self.on_epoch: Callable[[StageTrainer], None] = lambda _: None
+
+    @property
+    @abstractmethod
+    def stages(self) -> dict[str, Path]:
+        """The checkpoint of each network to train, by its module's name in the whole model."""
 
     @abstractmethod
     def train(self) -> None:
@@ -68,15 +96,34 @@ class Training(ABC):
     def export(self) -> bool:
         """Write the bundle, unless other jobs have yet to finish."""
 
+    def fit(self, module: str, stage: StageTrainer) -> None:
+        """Train one of `stages`."""
+        if self.start:
+            stage.network.load_state_dict(self.start.weights(module))
+        stage.add_event_handler(Events.EPOCH_COMPLETED, lambda: self.on_epoch(stage))
+        stage.fit(self.processes)
+
     @cached_property
     def run_settings(self) -> dict[str, Any]:
         """All that decides the weights, as JSON holds it."""
         pretrained = self.encoder_weights != NO_PRETRAINING
         run = {"format_version": FORMAT_VERSION, "data": self.dataset.digest, "pretrained": pretrained}
+        if self.start:
+            run["from"] = self.start.version
         return json.loads(json.dumps({**run, **asdict(self.recipe)}))
 
+    def differences(self, stored: dict[str, Any]) -> list[str]:
+        """The names of the settings in which another run differs."""
+        return [name for name in self.run_settings | stored if stored.get(name) != self.run_settings.get(name)]
+
+    def stored_run(self) -> dict[str, Any] | None:
+        """The settings of the run in the folder, finished or not."""
+        if (self.root / METADATA).exists():
+            return read_metadata(self.root)["trusseg"]["training"]
+        return read_config(self.root, _RUN) if (self.root / _RUN).exists() else None
+
     def _require_same_run(self, stored: dict[str, Any]) -> None:
-        if changed := [name for name, value in self.run_settings.items() if stored.get(name) != value]:
+        if changed := self.differences(stored):
             raise InputError(
                 f"{self.root}: it holds a training run that differs in {', '.join(changed)}; "
                 "repeat that run's command to resume it, or choose another folder"
@@ -84,18 +131,14 @@ class Training(ABC):
 
     def _is_complete(self) -> bool:
         """Whether the bundle is written. Refuses a folder that holds anything but this run."""
-        settings = self.checkpoints / "run.json"
-        if (self.root / METADATA).exists():
-            self._require_same_run(read_metadata(self.root)["trusseg"]["training"])
-            return True
-        if settings.exists():
-            self._require_same_run(read_config(self.checkpoints, Path(settings.name)))
+        if stored := self.stored_run():
+            self._require_same_run(stored)
         elif self.root.is_file() or any(
             path.name not in ("checkpoints", "lock", "run.json")
             for path in (*self.root.glob("[!.]*"), *self.checkpoints.glob("[!.]*"))
         ):
             raise InputError(f"{self.root}: it is neither empty nor a training run; choose another folder")
-        return False
+        return (self.root / METADATA).exists()
 
     def lock(self) -> FileLock:
         """Held while one of several jobs writes what they share."""
@@ -107,24 +150,38 @@ class Training(ABC):
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self._is_complete()  # Another job may have claimed the folder meanwhile.
-            write_json(self.checkpoints / "run.json", self.run_settings)
+            write_json(self.root / _RUN, self.run_settings)
         return pretrained
 
     def writer(self) -> BundleWriter:
         shapes = self.shapes or build_shapes(case.mask for case in self.dataset.cases())
-        return BundleWriter(self.root, self.template, self.dataset, shapes, self.run_settings, self.structure)
+        return BundleWriter(
+            self.method, self.root, self.template, self.dataset, shapes, self.run_settings, self.structure, self.start
+        )
+
+    def _train_together(self) -> None:
+        if self.processes.size > self.recipe.batch_size:
+            raise InputError(
+                f"{self.processes.size} processes cannot share a batch of {self.recipe.batch_size}; raise --batch-size"
+            )
+        if self.processes.is_first:
+            cases, patients = len(self.dataset.names), len(set(self.dataset.patients))
+            logger.info("%d cases of %d patients, on %d x %s", cases, patients, self.processes.size, self.device)
+        self.train()
 
     def run(self) -> None:
+        with joined(self.device) as self.processes:
+            # All look before any writes, so that they agree.
+            if not all(self.processes.gather(self._is_complete())):
+                self._train_together()
+            self.processes.gather(None)
+        if not self.processes.is_first:
+            return
         if not self._is_complete():
-            logger.info(
-                "%d cases of %d patients, on %s", len(self.dataset.names), len(set(self.dataset.patients)), self.device
-            )
-            self.train()
             with self.lock():
                 if not (self._is_complete() or self.export()):
                     return
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         for leftover in self.root.glob("*/.*.partial.*"):  # Of a run that was killed while it wrote the bundle.
             leftover.unlink(missing_ok=True)
-        score = read_metadata(self.root)["trusseg"]["out_of_fold"]["dice"]
-        logger.info("%s is complete; mean Dice on held-out patients %.1f", self.root, score)
+        logger.info("%s is complete. %s", self.root, verdict(read_metadata(self.root)["trusseg"]))

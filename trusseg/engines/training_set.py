@@ -1,7 +1,7 @@
 """The slices that training draws from, and their split by patient."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,29 +10,12 @@ import numpy as np
 import torch
 
 from trusseg.engines.empty_slices import erase_gland, noise_stacks, phantom_stacks
-from trusseg.engines.recipe import FOLDS
+from trusseg.engines.splits import deal_patients, validation_patients
 from trusseg.engines.stacks import Preprocessing, Stack, make_stack
 from trusseg.errors import InputError, plain_input_errors
-from trusseg.io.dataset import LabelledCase, read_dataset, read_sound_cases
+from trusseg.io.dataset import LabelledCase, read_dataset
 
 MIN_PATIENTS = 2
-
-
-def validation_patients(patients: Sequence[str], seed: int) -> list[set[str]]:
-    """Deal the patients, in order of their cases' names and shuffled within each round, to the five folds.
-
-    Dealing in order spreads a site or scanner that shares a name prefix over all folds.
-    With fewer than five patients, some are held out by more than one fold.
-    """
-    rng = np.random.default_rng(seed)
-    ordered = list(dict.fromkeys(patients))
-    if len(ordered) < FOLDS:
-        return [{ordered[fold % len(ordered)]} for fold in range(FOLDS)]
-    folds: list[set[str]] = [set() for _ in range(FOLDS)]
-    for first in range(0, len(ordered), FOLDS):
-        for fold, patient in zip(rng.permutation(FOLDS), ordered[first : first + FOLDS], strict=False):
-            folds[fold].add(patient)
-    return folds
 
 
 class PreparedCase(NamedTuple):
@@ -58,6 +41,9 @@ def _prepare(case: LabelledCase, preprocessing: Preprocessing) -> PreparedCase |
 class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
     """A labelled folder, checked and preprocessed on first use. Slices are numbered through all cases.
 
+    Args:
+        known_folds: by case name, the fold that must hold a case out; see `StartingModel.folds`.
+
     Raises:
         InputError: with one line for each bad case.
     """
@@ -68,7 +54,9 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
         preprocessing: Preprocessing,
         label: object = None,
         spacing: Sequence[float] | None = None,
+        known_folds: Mapping[str, int] | None = None,
     ) -> None:
+        self.known_folds = known_folds or {}
         self.folder, self.preprocessing, self.spacing = Path(data), preprocessing, spacing
         self.label = None if label is None else str(label)
 
@@ -125,15 +113,31 @@ class TrainingSet(torch.utils.data.Dataset[torch.Tensor]):
         return self.stacks[self.case_of[index]].slices[self.z_of[index]].float()
 
     def cases(self) -> Iterator[LabelledCase]:
-        """The cases at their own resolution, read again one at a time."""
-        return read_sound_cases(self.folder, self.label, self.spacing)
+        """The cases at their own resolution, read again one at a time. Any that were added since are left out."""
+        names = set(self.names)
+        for case in read_dataset(self.folder, self.label, self.spacing):
+            if isinstance(case, LabelledCase) and case.name in names:
+                names.remove(case.name)
+                yield case
+        if names:
+            raise InputError(f"{self.folder}: the case {min(names)} was removed or damaged during training; restore it")
 
     def window(self, index: int, size: tuple[int, int]) -> torch.Tensor:
         return self.stacks[self.case_of[index]].window(self.z_of[index], size)
 
+    def _dealt(self, seed: int) -> dict[str, int]:
+        pairs = zip(self.names, self.patients, strict=True)
+        known = {patient: self.known_folds[name] for name, patient in pairs if name in self.known_folds}
+        return deal_patients(self.patients, seed, known)
+
+    def folds(self, seed: int) -> dict[str, int]:
+        """By case name, the fold that scores the case."""
+        dealt = self._dealt(seed)
+        return {name: dealt[patient] for name, patient in zip(self.names, self.patients, strict=True)}
+
     def held_out_cases(self, fold: int, seed: int) -> np.ndarray:
         """For each case, whether the fold validates on it."""
-        return np.isin(self.patients, list(validation_patients(self.patients, seed)[fold]))
+        return np.isin(self.patients, list(validation_patients(self._dealt(seed), fold)))
 
     @cached_property
     def erased(self) -> list[Stack]:

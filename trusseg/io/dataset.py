@@ -1,4 +1,4 @@
-"""A labelled data set: folders of images and labels with matching names, or DICOM exports with their structures."""
+"""A labelled data set: images and labels with matching names, DICOM exports, or a studies folder."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +10,11 @@ import numpy as np
 from trusseg.errors import InputError
 from trusseg.io.cases import LABEL_FOLDERS, Case, find_cases, require_files
 from trusseg.io.formats import kind_of, stem
-from trusseg.io.grids import check_same_grid
 from trusseg.io.image import Image
 from trusseg.io.labels import LabelSource, child, find_labels, require_gland
 from trusseg.io.naming import Label
 from trusseg.io.read import as_scan, read_voxels
+from trusseg.io.studies import LABELS, SUBMITTED, find_studies, studies_of
 from trusseg.io.tables import read_columns
 
 FIRST_CHANNEL = "_0000"  # nnU-Net's suffix on an image's name.
@@ -44,8 +44,16 @@ def _read_patients(path: Path) -> dict[str, str]:
     return patients
 
 
-def _pair(folder: Path) -> tuple[list[tuple[Case, LabelSource | None]], list[LabelSource]]:
-    """Each image with its label, and the labels that are left over."""
+Pairs = tuple[list[tuple[Case, LabelSource | None]], list[LabelSource]]  # Images with labels, and labels left over.
+
+
+def _pair_submitted(studies: Path) -> Pairs:
+    labels = find_labels(studies / LABELS / SUBMITTED)
+    cases = [case for case in find_studies(studies) if case.name.casefold() in labels]
+    return [(case, labels.pop(case.name.casefold())) for case in cases], list(labels.values())
+
+
+def _pair(folder: Path) -> Pairs:
     images, label_folder = child(folder, ("images", "imagestr")), child(folder, LABEL_FOLDERS)
     cases = find_cases([images or folder]) if folder.is_dir() else []
     if cases and cases[0].path == images and cases[0].files and kind_of(cases[0].files[0]) == "picture":
@@ -77,9 +85,8 @@ def _read_case(
     if source is None:
         raise InputError(f"{case.path}: it has no label named {case.name}; add one or remove the image")
     stored = read_voxels(case, spacing_given=spacing is not None)
-    image, mask = as_scan(stored, spacing, None), require_gland(source.read(label, stored), label)
-    check_same_grid(mask, stored)
-    mask = replace(image, name=mask.name, voxels=stored.from_axial(mask.axial(mask.voxels)))
+    image = as_scan(stored, spacing, None)
+    mask = require_gland(replace(image, name=str(source.files[0]), voxels=source.read_onto(stored, label)), label)
     in_header = image.dicom and image.dicom.frames[0].header.get("PatientID")
     return LabelledCase(case.name, patient or str(in_header or case.name.casefold()), image, mask)
 
@@ -88,8 +95,9 @@ def read_dataset(
     folder: Path, label: Label, spacing: Sequence[float] | None = None
 ) -> Iterator[LabelledCase | InputError]:
     """Yield each case in turn, or what is wrong with it, so that one pass names every bad case."""
-    pairs, spare = _pair(folder)
-    table = child(folder, ["patients.csv"])
+    studies = studies_of(folder)
+    pairs, spare = _pair_submitted(studies) if studies else _pair(folder)
+    table = child(studies or folder, ["patients.csv"])
     patients = _read_patients(table) if table else {}
     for source in spare:
         yield InputError(f"{source.files[0]}: it has no image of the same name; add the image or remove the label")

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from nibabel.affines import voxel_sizes
 
+from trusseg.io.formats import known_suffix
 from trusseg.io.image import LPS_TO_RAS, Image, Segment, check_size, to_grey
 from trusseg.io.nifti import grid_header
 
@@ -47,6 +49,41 @@ def _segments(fields: dict[str, str], layers: np.ndarray) -> tuple[Segment, ...]
     return tuple(segments)
 
 
+def _ras_affine(stored: sitk.Image | sitk.ImageFileReader, scale: float = 1) -> np.ndarray:
+    dimension = stored.GetDimension()
+    used = min(dimension, 3)
+    steps = np.reshape(stored.GetDirection(), (dimension, dimension)) * stored.GetSpacing()
+    affine = np.eye(4)
+    affine[:used, :used] = steps[:used, :used] * scale
+    affine[:used, 3] = np.multiply(stored.GetOrigin()[:used], scale)
+    return LPS_TO_RAS @ affine
+
+
+def itk_agrees(path: Path, image: Image) -> bool:
+    """Whether ITK, and so 3D Slicer, finds the image's grid in this file alone."""
+    if known_suffix(path.name)[1] not in (".nii", ".nii.gz", ".nrrd", ".mha"):
+        return False
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    try:
+        with _quiet_stderr():
+            reader.ReadImageInformation()
+    except RuntimeError:
+        return False
+    is_grey = reader.GetNumberOfComponents() == 1 and reader.GetSize() == image.voxels.shape
+    return is_grey and np.allclose(_ras_affine(reader), image.affine, atol=1e-4)
+
+
+def write_nrrd(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
+    """Write (i, j, k) voxels whose affine goes to RAS millimetres."""
+    stored = sitk.GetImageFromArray(voxels.T.astype(voxels.dtype.newbyteorder("="), copy=False))
+    to_lps, spacing = LPS_TO_RAS @ affine, voxel_sizes(affine)
+    stored.SetSpacing(spacing.tolist())
+    stored.SetDirection((to_lps[:3, :3] / spacing).ravel().tolist())
+    stored.SetOrigin(to_lps[:3, 3].tolist())
+    sitk.WriteImage(stored, path, useCompression=True, compressionLevel=1)
+
+
 def read_itk(path: Path) -> Image:
     """Read a 2D or 3D image. ITK's LPS becomes RAS, and its (k, j, i) array (i, j, k)."""
     with path.open("rb") as stream:
@@ -65,14 +102,9 @@ def read_itk(path: Path) -> Image:
     voxels = sitk.GetArrayFromImage(stored)
     if stored.GetNumberOfComponentsPerPixel() == 1:
         voxels = voxels[..., None]
-    dimension = stored.GetDimension()
-    used = min(dimension, 3)
-    steps = np.reshape(stored.GetDirection(), (dimension, dimension)) * stored.GetSpacing()
+    used = min(stored.GetDimension(), 3)
     scale = _MILLIMETRES.get(units[1].lower(), 1.0) if (units := _UNITS_FIELD.search(header)) else 1.0
-    affine = np.eye(4)
-    affine[:used, :used] = steps[:used, :used] * scale
-    affine[:used, 3] = np.multiply(stored.GetOrigin()[:used], scale)
-    affine = LPS_TO_RAS @ affine
+    affine = _ras_affine(stored, scale)
     shape = stored.GetSize()[:3]
     known = tuple(axis < used and bool(_SPACING_FIELD.search(header)) for axis in range(3))
     layers = voxels.T.reshape(-1, *(*shape, 1)[:3])

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from trusseg.errors import InputError, one_line
 from trusseg.io.cases import LABEL_FOLDERS, MASK_FILE, Case, case_name, find_cases
 from trusseg.io.formats import kind_of
+from trusseg.io.grids import check_same_grid
 from trusseg.io.image import Image
 from trusseg.io.masks import read_mask
 from trusseg.io.naming import Label
@@ -30,6 +33,12 @@ class LabelSource(NamedTuple):
             raise InputError(f"{first}: {others[0].name} is a label of the same case; keep one of them")
         grid = read_voxels(self.series) if grid is None and self.series else grid
         return read_mask(first, label, grid, names=self.names, if_several=if_several)
+
+    def read_onto(self, image: Image, label: Label) -> np.ndarray:
+        """The mask in the axis order of an image whose grid it must be on."""
+        mask = self.read(label, image)
+        check_same_grid(mask, image)
+        return image.from_axial(mask.axial(mask.voxels))
 
 
 def child(folder: Path, names: Sequence[str]) -> Path | None:

@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -36,6 +37,25 @@ def grid_header(shape: tuple[int, ...], affine: np.ndarray) -> nib.Nifti1Header:
     return header
 
 
+def _affine_of(grid: nib.Nifti1Header) -> np.ndarray:
+    if grid["sform_code"] > 0:
+        affine = grid.get_sform()
+        if not affine[:3, 2].any():  # As some programs write a 2D image.
+            normal = np.cross(affine[:3, 0], affine[:3, 1])
+            affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+    elif grid["qform_code"] > 0:
+        affine = grid.get_qform()
+    else:
+        affine = LPS_TO_RAS @ np.diag([*grid["pixdim"][1:4], 1])
+    affine[:3] *= _MILLIMETRES.get(grid.get_xyzt_units()[0], 1.0)
+    return affine
+
+
+def as_written(image: Image) -> Image:
+    """The image with the geometry that its masks' files have, whatever the user has put in place of the header's."""
+    return replace(image, affine=_affine_of(image.grid))
+
+
 def read_nifti(path: Path) -> Image:
     """Read NIfTI-1 or NIfTI-2. A file with no directions is taken as pictures are: rows downwards, that is LPS."""
     with nib.openers.ImageOpener(str(path)) as stream:
@@ -64,16 +84,8 @@ def read_nifti(path: Path) -> Image:
     grid["pixdim"][1:4] = np.where(steps > 0, steps, 1)
 
     if grid["sform_code"] > 0:
-        affine = grid.get_sform()
-        steps = nib.affines.voxel_sizes(affine)
-        if steps[2] == 0:  # As some programs write a 2D image.
-            normal = np.cross(affine[:3, 0], affine[:3, 1])
-            affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-    elif grid["qform_code"] > 0:
-        affine = grid.get_qform()
-    else:
-        affine = LPS_TO_RAS @ np.diag([*grid["pixdim"][1:4], 1])
-    affine[:3] *= _MILLIMETRES.get(grid.get_xyzt_units()[0], 1.0)
+        steps = nib.affines.voxel_sizes(grid.get_sform())
+    affine = _affine_of(grid)
     voxels = voxels.reshape((*voxels.shape, 1)[:3])
     known = tuple(bool(step > 0) and axis < len(shape) for axis, step in enumerate(steps))
     oriented = len(shape) > 2 and max(grid["sform_code"], grid["qform_code"]) > 0

@@ -20,6 +20,8 @@ SOFT = "soft"  # The final soft map on the working grid.
 REFINED = "refined"  # For each Z, whether a shape model changed it.
 REVIEW = "review"  # The reasons for a second look.
 AGREEMENT = "agreement"  # The members' mean pairwise Dice for each Z.
+DRAWN = "drawn"  # If there are corrections: the user's boolean mask on the input's grid, in axial order.
+CORRECTED = "corrected"  # For each Z, whether it is to be taken from `DRAWN`.
 
 Data = dict[Hashable, Any]
 
@@ -40,6 +42,10 @@ class VolumeTransform(MapTransform):
 
 def array_of(volume: MetaTensor) -> np.ndarray:
     return volume.as_tensor().cpu().numpy()
+
+
+def corrected_slices(data: Data) -> np.ndarray:
+    return data.get(CORRECTED, np.zeros(data["image"].shape[-1], bool))
 
 
 def spacing_of(volume: MetaTensor) -> np.ndarray:

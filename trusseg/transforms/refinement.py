@@ -12,8 +12,21 @@ from trusseg.shape_model.contours import soft_fill
 from trusseg.shape_model.gland_refinement import refine_gland
 from trusseg.shape_model.outline_fit import fit_outline
 from trusseg.shape_model.shapes import Shapes
-from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, SOURCE, Data, VolumeTransform, array_of, spacing_of
+from trusseg.shape_model.spreading import spread_corrections
+from trusseg.transforms.base import (
+    AGREEMENT,
+    DRAWN,
+    MEAN,
+    REFINED,
+    SOURCE,
+    Data,
+    VolumeTransform,
+    array_of,
+    corrected_slices,
+    spacing_of,
+)
 from trusseg.transforms.fusion import imaged_range, kohavi_wolpert, largest_filled
+from trusseg.transforms.resampling import mask_to_working_grid
 
 METHODS = ("none", "paper", "gland")
 _SMALLEST_FIT_PIXELS = 30
@@ -37,11 +50,12 @@ def fit_slices(
 
 
 class RefineShaped(VolumeTransform):
-    """Refines the slices whose agreement is under `gate`.
+    """Refines the slices whose agreement is under `gate`, then puts in any that the user has drawn.
 
     Args:
         method: "none"; "paper", which fits each slice on its own; or "gland", which fits one surface to all slices.
             A single slice, and frames with no known distance, get "paper" in place of "gland".
+            Unless it is "none", the user's slices spread to the rest of a sweep.
     """
 
     def __init__(self, keys: KeysCollection, *, method: str, shapes: Shapes, gate: float) -> None:
@@ -50,23 +64,40 @@ class RefineShaped(VolumeTransform):
             raise InputError(f"there is no refinement {method!r}; choose one of {', '.join(METHODS)}")
         self.method, self.shapes, self.gate = method, shapes, gate
 
-    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
-        probability, agreement = array_of(volume)[0].copy(), data[AGREEMENT]
-        changed = data[REFINED] = np.zeros(len(agreement), bool)
-        if self.method == "none" or probability.max() <= 0.5:
-            return volume
-        is_sweep, imaged = data[SOURCE].slice_distance_mm is not None, imaged_range(data)
-        uncertainty = kohavi_wolpert(array_of(data[MEAN])[0])
+    def _refine(self, probability: np.ndarray, uncertainty: np.ndarray, data: Data) -> np.ndarray:
+        agreement, imaged = data[AGREEMENT], imaged_range(data)
+        is_sweep = data[SOURCE].slice_distance_mm is not None
         if self.method == "gland" and is_sweep and imaged.stop - imaged.start > 1:
             sweep = (values[..., imaged] for values in (probability, uncertainty, agreement))
-            probability[..., imaged], changed[imaged] = refine_gland(
-                *sweep, gate=self.gate, spacing_mm=spacing_of(volume), model=self.shapes.gland
+            probability[..., imaged], data[REFINED][imaged] = refine_gland(
+                *sweep, gate=self.gate, spacing_mm=spacing_of(data["image"]), model=self.shapes.gland
             )
-            probability = largest_filled(probability)
-        else:
-            probability, data[REFINED] = fit_slices(
-                probability, 1 - uncertainty, agreement < self.gate, is_sweep, self.shapes
+            return largest_filled(probability)
+        probability, data[REFINED] = fit_slices(
+            probability, 1 - uncertainty, agreement < self.gate, is_sweep, self.shapes
+        )
+        return probability
+
+    def _follow(self, probability: np.ndarray, uncertainty: np.ndarray, data: Data) -> np.ndarray:
+        given, imaged = corrected_slices(data), imaged_range(data)
+        drawn = array_of(mask_to_working_grid(data[DRAWN], data[SOURCE], data["image"]))[0] * given
+        before = probability > 0.5
+        if self.method != "none" and data[SOURCE].slice_distance_mm and imaged.stop - imaged.start > 1:
+            sweep = (values[..., imaged] for values in (probability, uncertainty, drawn, given))
+            probability[..., imaged] = spread_corrections(
+                *sweep, spacing_mm=spacing_of(data["image"]), model=self.shapes.gland
             )
+        probability[..., given] = drawn[..., given]
+        data[REFINED] = (data[REFINED] | (before != (probability > 0.5)).any(axis=(0, 1))) & ~given
+        return probability
+
+    def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
+        probability, uncertainty = array_of(volume)[0].copy(), kohavi_wolpert(array_of(data[MEAN])[0])
+        data[REFINED] = np.zeros(probability.shape[2], bool)
+        if self.method != "none" and probability.max() > 0.5:
+            probability = self._refine(probability, uncertainty, data)
+        if corrected_slices(data).any():
+            probability = self._follow(probability, uncertainty, data)
         return MetaTensor(torch.from_numpy(probability)[None], affine=volume.affine)
 
 

@@ -8,7 +8,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 
 from trusseg.io import Image
-from trusseg.transforms.base import SOFT, SOURCE, Data, VolumeTransform, spacing_of
+from trusseg.transforms.base import DRAWN, SOFT, SOURCE, Data, VolumeTransform, corrected_slices, spacing_of
 
 _CHUNK_PIXELS = 2**21
 
@@ -46,6 +46,12 @@ def resample_in_plane(volume: MetaTensor, affine: np.ndarray, size: Sequence[int
     return MetaTensor(slices.permute(2, 1, 0)[None], affine=torch.as_tensor(affine))
 
 
+def mask_to_working_grid(axial_mask: np.ndarray, source: Image, working: MetaTensor) -> MetaTensor:
+    """The share of each working voxel that a mask on the source's grid, in axial order, covers."""
+    mask = MetaTensor(torch.from_numpy(axial_mask.copy())[None], affine=torch.as_tensor(source.axial_affine))
+    return resample_in_plane(mask, working.affine.numpy(), working.shape[1:3])
+
+
 class ResampleInPlaned(VolumeTransform):
     """Resamples each slice to square pixels of `spacing_mm`, with anti-aliasing, keeping its centre."""
 
@@ -74,9 +80,14 @@ def to_input_grid(volume: MetaTensor, source: Image, *, threshold: bool) -> np.n
 
 
 class RestoreGridd(VolumeTransform):
-    """The way back: interpolates a probability map to the input's own grid, and thresholds last."""
+    """The way back: interpolates a probability map to the input's own grid, and thresholds last.
+
+    Slices that the user has drawn are pasted in as they are.
+    """
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         data[SOFT] = volume
         mask = to_input_grid(volume, data[SOURCE], threshold=True)
+        if (given := corrected_slices(data)).any():
+            data[SOURCE].axial(mask)[..., given] = data[DRAWN][..., given]
         return MetaTensor(torch.from_numpy(mask)[None], affine=torch.as_tensor(data[SOURCE].affine))

@@ -11,7 +11,18 @@ from scipy import ndimage
 from trusseg.boxes import bounding_box
 from trusseg.metrics import dice
 from trusseg.shape_model.shapes import Shapes
-from trusseg.transforms.base import AGREEMENT, MEAN, REVIEW, SOURCE, TURNED, Data, VolumeTransform, array_of, spacing_of
+from trusseg.transforms.base import (
+    AGREEMENT,
+    MEAN,
+    REVIEW,
+    SOURCE,
+    TURNED,
+    Data,
+    VolumeTransform,
+    array_of,
+    corrected_slices,
+    spacing_of,
+)
 from trusseg.transforms.fusion import imaged_range, kohavi_wolpert
 
 LOW_AGREEMENT = "Low agreement: the networks draw this slice differently."
@@ -108,8 +119,11 @@ class FlagForReviewd(VolumeTransform):
         }
         case = list(self._case_reasons(mask, flags[CUT_OFF], data)) if found.any() else [NO_GLAND]
         flags[UNFAMILIAR] = found & (UNFAMILIAR in case)
+        automatic = ~corrected_slices(data)
         data[REVIEW] = Review(
             case=case,
-            slices=[[reason for reason, raised in flags.items() if raised[z]] for z in range(len(found))],
+            slices=[
+                [reason for reason, raised in flags.items() if raised[z] and automatic[z]] for z in range(len(found))
+            ],
         )
         return volume

@@ -1,0 +1,44 @@
+"""What the benchmarks share."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trusseg.evaluation import CaseScore, score_case
+from trusseg.io import write_nifti
+from trusseg.io.dataset import LabelledCase
+from trusseg.io.tables import write_table
+from trusseg.segmentation import Segmentation
+
+
+def run_trusseg(*words: object) -> None:
+    subprocess.run([sys.executable, "-m", "trusseg", *map(str, words)], check=True)
+
+
+def best_of(count: int, work: Callable[[], object]) -> float:
+    """The shortest time, in seconds."""
+
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(count))
+
+
+def score(case: LabelledCase, result: Segmentation) -> CaseScore:
+    return score_case(case.name, case.image.axial(result.mask) > 0, case.mask)
+
+
+def write_cases(folder: Path, cases: Sequence[LabelledCase]) -> None:
+    """As a data set, with the patients numbered."""
+    for case in cases:
+        write_nifti(folder / "images" / f"{case.name}.nii.gz", case.image.voxels, case.image.grid)
+        write_nifti(folder / "labels" / f"{case.name}.nii.gz", case.mask.voxels.astype(np.uint8), case.image.grid)
+    patients = [case.patient for case in cases]
+    rows = [{"case": case.name, "patient": patients.index(case.patient)} for case in cases]
+    write_table(folder / "patients.csv", ("case", "patient"), rows)

@@ -1,0 +1,52 @@
+"""The bundle that a fine-tuning starts from."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trusseg.bundle import INFERENCE, OUT_OF_FOLD, bundle_root, open_config, read_config, read_metadata
+from trusseg.errors import plain_input_errors
+from trusseg.io.tables import read_columns
+from trusseg.pipeline import Pipeline
+
+
+class StartingModel:
+    """A shipped model's name or a bundle's folder. It is only read."""
+
+    def __init__(self, model: str | Path) -> None:
+        self.root = bundle_root(model)
+        metadata = read_metadata(self.root)
+        self.version: str = metadata["version"]
+        self.details: dict[str, Any] = metadata["trusseg"]
+        config = read_config(self.root, INFERENCE)
+        self.gate: float = config["agreement_gate"]
+        network = config["network_def"]
+        self.architecture = {key: value for key, value in network.items() if key not in ("_target_", "members")}
+
+    @cached_property
+    def folds(self) -> dict[str, int]:
+        """For each case that it knows, the fold that never trained on it. That fold must hold the case out again."""
+        table = self.root / OUT_OF_FOLD
+        scored = read_columns(table, ("case", "fold")) if table.exists() else []
+        return {case: int(fold) for case, fold in scored} | self.details.get("folds", {})
+
+    def pipeline(self, device: torch.device) -> Pipeline:
+        """Without refinement, as held-out cases are scored."""
+        with plain_input_errors():
+            return open_config(self.root, device=device, refine="none").get_parsed_content("pipeline")
+
+    @cached_property
+    def _network(self) -> torch.nn.Module:
+        with plain_input_errors():
+            return open_config(self.root).get_parsed_content("network")
+
+    def weights(self, module: str) -> dict[str, torch.Tensor]:
+        """Of one part of the network, such as "members.0"."""
+        return self._network.get_submodule(module).state_dict()
+
+
+def starting_model(model: str | Path | None) -> StartingModel | None:
+    """For configs, in which `start_from` may be null."""
+    return None if model is None else StartingModel(model)

@@ -1,0 +1,5 @@
+"""The MONAI Label app, for 3D Slicer. Only `install` and `launch` import without MONAI Label."""
+
+from pathlib import Path
+
+APP = Path(__file__).parent / "app"  # For `monailabel start_server --app`.

@@ -31,7 +31,8 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 model = pathlib.Path(sys.argv[1])
 plans = PlansManager(str(model / "plans.json"))
 network = nnUNetTrainer.build_network_architecture(plans, plans.get_configuration("2d"), 1, 2, False)
-state = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "2d"}, "inference_allowed_mirroring_axes": (0, 1)}
+state = {"trainer_name": "nnUNetTrainer", "init_args": {"configuration": "2d"}}
+state["inference_allowed_mirroring_axes"] = (0, 1)
 for fold in range(5):
     (model / f"fold_{fold}").mkdir(exist_ok=True)
     torch.save({**state, "network_weights": network.state_dict()}, model / f"fold_{fold}" / "checkpoint_final.pth")

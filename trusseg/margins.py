@@ -86,5 +86,6 @@ def grow(mask: np.ndarray, image: Image, margins: Margins) -> np.ndarray:
         box = bounding_box(voxels)
         halves = [size // 2 for size in kernel.shape]
         near = tuple(slice(max(side.start - half, 0), side.stop + half) for side, half in zip(box, halves, strict=True))
-        grown[near] = fftconvolve(voxels[near].astype(float), kernel.astype(float), mode="same") > 0.5
+        exact = np.float32 if kernel.sum() < 10**5 else np.float64  # The counts must come out to within a half.
+        grown[near] = fftconvolve(voxels[near].astype(exact), kernel.astype(exact), mode="same") > 0.5
     return grown.reshape(mask.shape)

@@ -41,7 +41,7 @@ class Pipeline:
     ) -> None:
         self.preprocessing, self.inferer, self.postprocessing = preprocessing, inferer, postprocessing
         self.device, self.bundle_root = choose_device(device), Path(bundle_root)
-        self.network: torch.nn.Module = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network: torch.nn.Module = network.to(self.device)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from trusseg.cli.options import add_device, add_label, add_output, add_spacing
+from trusseg.cli.startup import import_monai
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -73,6 +74,7 @@ def run(options: Namespace) -> int:
     from trusseg.io import find_cases
 
     cases = find_cases(options.inputs, options.output)
+    import_monai()
 
     from trusseg.batch import BatchPredictor
     from trusseg.outputs import REPORT_FILE

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from trusseg.cli.options import add_device, add_label, add_output, add_spacing
+from trusseg.cli.startup import import_monai
 
 
 class _AboveTheBar(logging.Handler):
@@ -57,6 +58,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    import_monai()
+
     from trusseg.bundle import TRAIN, Verbatim, bundle_root, checked_structure, open_config, read_metadata
     from trusseg.devices import choose_device
     from trusseg.engines.pretrained import NO_PRETRAINING

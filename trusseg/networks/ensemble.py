@@ -1,5 +1,6 @@
 """The members as one module with one weights file, and how it is run over a volume."""
 
+import copy
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from monai.inferers import Inferer
 from torch import nn
 
 from trusseg.errors import InputError, one_line
+from trusseg.networks.frozen import freeze
 from trusseg.networks.multiscale import MultiScaleNet
 
 
@@ -21,7 +23,8 @@ class Ensemble(nn.Module):
 
     def __init__(self, *, members: int, **architecture: Any) -> None:
         super().__init__()
-        self.members = nn.ModuleList(MultiScaleNet(**architecture) for _ in range(members))
+        first = MultiScaleNet(**architecture)  # Members train apart and are loaded, and copying beats drawing weights.
+        self.members = nn.ModuleList([first, *(copy.deepcopy(first) for _ in range(members - 1))])
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return torch.cat([member(image) for member in self.members], dim=1).sigmoid()
@@ -30,7 +33,7 @@ class Ensemble(nn.Module):
 def load_weights(network: nn.Module, path: str | Path) -> nn.Module:
     """Load a file of tensors, never of code, that must match the network key for key."""
     try:
-        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True), strict=True)
+        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True), strict=True)
     except (OSError, EOFError, RuntimeError, TypeError, pickle.UnpicklingError) as error:
         raise InputError(
             f"{path}: these weights are missing, damaged or not this network's ({one_line(error)[:160]}); "
@@ -48,11 +51,22 @@ class AxialInferer(Inferer):
     def __init__(self, *, batch_pixels: int = 2**17) -> None:
         super().__init__()
         self.batch_pixels = batch_pixels
+        self._frozen: tuple[object, Callable[..., Any]] | None = None
+
+    def _fastest(self, network: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+        """The frozen twin, made again if the weights have been loaded, trained or moved since."""
+        if not isinstance(network, nn.Module) or network.training:
+            return network
+        state = [(tensor.data_ptr(), tensor._version) for tensor in network.parameters()]
+        if (frozen := self._frozen) is None or frozen[0] != state:
+            frozen = self._frozen = state, freeze(network, device)
+        return frozen[1]
 
     def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
         volumes, _, width, height, depth = inputs.shape
         slices = inputs.as_subclass(torch.Tensor).movedim(4, 1).flatten(0, 1)
         count = max(1, self.batch_pixels * (16 if slices.is_cuda else 1) // (width * height))
+        network = self._fastest(network, slices.device)
         with torch.no_grad():
             outputs = [
                 (network(batch, *args, **kwargs) * (batch.amax(dim=(1, 2, 3), keepdim=True) > 0)).cpu()

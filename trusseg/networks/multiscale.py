@@ -139,6 +139,7 @@ class MultiScaleNet(nn.Module):
 
     def features(self, image: torch.Tensor) -> torch.Tensor:
         """What the head reads."""
+        image = image.to(self.head.weight.dtype)
         finer = self.finest(image)
         levels = [finer]
         for index, level in enumerate(self.encoder):

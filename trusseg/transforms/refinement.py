@@ -1,9 +1,12 @@
 """Shape refinement of the uncertain slices, on the working grid."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
+from threadpoolctl import ThreadpoolController
 
 from trusseg.errors import InputError
 from trusseg.metrics import gland_regions
@@ -30,6 +33,8 @@ from trusseg.transforms.resampling import mask_to_working_grid
 
 METHODS = ("none", "paper", "gland")
 _SMALLEST_FIT_PIXELS = 30
+# The fits are too small to gain by BLAS's threads, which then spin on the cores that PyTorch needs next.
+_on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 def fit_slices(
@@ -94,10 +99,11 @@ class RefineShaped(VolumeTransform):
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
         probability, uncertainty = array_of(volume)[0].copy(), kohavi_wolpert(array_of(data[MEAN])[0])
         data[REFINED] = np.zeros(probability.shape[2], bool)
-        if self.method != "none" and probability.max() > 0.5:
-            probability = self._refine(probability, uncertainty, data)
-        if corrected_slices(data).any():
-            probability = self._follow(probability, uncertainty, data)
+        with _on_one_thread():
+            if self.method != "none" and probability.max() > 0.5:
+                probability = self._refine(probability, uncertainty, data)
+            if corrected_slices(data).any():
+                probability = self._follow(probability, uncertainty, data)
         return MetaTensor(torch.from_numpy(probability)[None], affine=volume.affine)
 
 
@@ -117,5 +123,6 @@ class CloseWithActiveShaped(VolumeTransform):
         self.model = model
 
     def apply(self, volume: MetaTensor, data: Data) -> MetaTensor:
-        closed = close_slices(array_of(volume)[0], self.model)
+        with _on_one_thread():
+            closed = close_slices(array_of(volume)[0], self.model)
         return MetaTensor(torch.from_numpy(closed)[None], affine=volume.affine)

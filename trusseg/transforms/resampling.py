@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
+from nibabel.affines import apply_affine, from_matvec
 
+from trusseg.boxes import bounding_box
 from trusseg.io import Image
-from trusseg.transforms.base import DRAWN, SOFT, SOURCE, Data, VolumeTransform, corrected_slices, spacing_of
+from trusseg.transforms.base import DRAWN, SOFT, SOURCE, Data, VolumeTransform, array_of, corrected_slices, spacing_of
 
 _CHUNK_PIXELS = 2**21
 
@@ -70,13 +72,27 @@ class ResampleInPlaned(VolumeTransform):
         return resample_in_plane(volume, volume.affine.numpy() @ to_source, size.tolist())
 
 
+def _box_over_half(volume: MetaTensor, source: Image) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the past-last (X, Y) of the source's axial grid between which a map can come out over 0.5."""
+    footprint = array_of(volume)[0].max(axis=2) > 0.5
+    to_source = np.linalg.inv(source.axial_affine) @ volume.affine.numpy()
+    box = bounding_box(footprint) if footprint.any() else (slice(0, 1), slice(0, 1))
+    ends = apply_affine(to_source, [[box[0].start - 1, box[1].start - 1, 0], [box[0].stop, box[1].stop, 0]])[:, :2]
+    size = np.array(source.axial(source.voxels).shape[:2])
+    first = (ends.min(axis=0) - 1).astype(int).clip(0, size - 1)
+    return first, (ends.max(axis=0) + 2).astype(int).clip(first + 1, size)
+
+
 def to_input_grid(volume: MetaTensor, source: Image, *, threshold: bool) -> np.ndarray:
     """A working-grid map on the source's own grid and axis order: as float32, or thresholded at 0.5 as uint8."""
-    shape = source.axial(source.voxels).shape
-    slices = torch.empty(shape[::-1], dtype=torch.uint8 if threshold else torch.float32)
-    for chunk, values in _resampled_chunks(volume, source.axial_affine, shape[:2]):
-        slices[chunk] = values > 0.5 if threshold else values.clamp(0, 1)
-    return source.within_region(np.array(source.from_axial(slices.numpy().T), order="F"))
+    restored = np.zeros(source.voxels.shape, np.uint8 if threshold else np.float32, order="F")
+    axial = source.axial(restored)
+    first, stop = _box_over_half(volume, source) if threshold else (np.zeros(2, int), np.array(axial.shape[:2]))
+    affine = source.axial_affine @ from_matvec(np.eye(3), [*first, 0])
+    for chunk, values in _resampled_chunks(volume, affine, (stop - first).tolist()):
+        part = values > 0.5 if threshold else values.clamp(0, 1)
+        axial[first[0] : stop[0], first[1] : stop[1], chunk] = part.numpy().T
+    return source.within_region(restored)
 
 
 class RestoreGridd(VolumeTransform):

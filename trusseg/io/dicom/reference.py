@@ -123,7 +123,7 @@ def source_reference(image: Image) -> Reference | None:
     """The source itself, if it is DICOM with positions and a frame of reference, and its spacing was not replaced."""
     if image.dicom is None or image.dicom.affine is None:
         return None
-    frames, affine = image.dicom
+    frames, affine = image.dicom.frames, image.dicom.affine
     steps = 3 if len(frames) > 1 else 2
     if not np.allclose(voxel_sizes(affine)[:steps], image.spacing_mm[:steps], rtol=1e-4):
         return None

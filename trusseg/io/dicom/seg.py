@@ -62,10 +62,10 @@ def write_seg(path: Path, structures: Sequence[Structure], reference: Reference,
         )
         segments[-1].SegmentDescription = description
     in_file_order = np.argsort([frame.place for frame in reference.frames], kind="stable")
-    masks = np.stack([reference.arrange(structure.mask).T[in_file_order] for structure in structures], axis=-1)
+    masks = np.stack([reference.arrange(structure.mask).T[in_file_order] for structure in structures])
     segmentation = hd.seg.Segmentation(
         source_images=_sources(reference),
-        pixel_array=masks.astype(np.uint8),
+        pixel_array=np.moveaxis(masks.astype(np.uint8, copy=False), 0, -1),
         segmentation_type="BINARY",
         segment_descriptions=segments,
         series_instance_uid=uid.generate_uid(None),

@@ -28,9 +28,11 @@ class Arms:
     label: str | None
     epochs: int
     steps_per_epoch: int | None
+    encoder_weights: str | None
 
     def ensemble(self, name: str, fold: int | None = None) -> EnsembleTrainer:
         options = {"epochs": self.epochs, "steps_per_epoch": self.steps_per_epoch, "fold": fold}
+        options["encoder_weights"] = self.encoder_weights
         options |= {"adaptive_share": ADAPTIVE_SHARES[name], "label": self.label and Verbatim(self.label)}
         config = open_config(
             bundle_root("ensemble"), TRAIN, dataset_dir=self.data, output_dir=self.work / name, **options
@@ -40,7 +42,7 @@ class Arms:
     def baseline(self, name: str, fold: int, like: EnsembleTrainer) -> FoldTrainer:
         """Trained, unless its checkpoint already is."""
         path = self.work / name / f"fold_{fold}.pt"
-        weights = imagenet_weights(None) if name == "dropout" and not path.exists() else None
+        weights = imagenet_weights(self.encoder_weights) if name == "dropout" and not path.exists() else None
         sampler = AdaptiveSampler(like.dataset, no_affinity(like.dataset), like.recipe, fold)
         trainer = BASELINES[name](
             sampler, fold, like.pixel_mm, like.device, path, inferer=like.inferer, imagenet_weights=weights

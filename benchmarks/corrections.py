@@ -26,7 +26,7 @@ def main() -> None:
         )
         gains.append(after - before)
         print(f"{case.name}: {before:.1f} to {after:.1f}")
-    print(f"Mean change {np.mean(gains):+.2f}, worst {min(gains):+.2f}")
+    print(f"Mean change {np.mean(gains):+.2f}, worst {min(gains):+.3f}")
 
 
 if __name__ == "__main__":

@@ -139,11 +139,14 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--mri", type=Path, help="a folder of MRI gland masks")
     parser.add_argument("--label")
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--encoder-weights")
+    parser.add_argument("--epochs", type=int, default=6)
     parser.add_argument("--steps-per-epoch", type=int)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="networks that train at once")
     options = parser.parse_args()
-    arms = Arms(options.train, options.work, options.label, options.epochs, options.steps_per_epoch)
+    arms = Arms(
+        options.train, options.work, options.label, options.epochs, options.steps_per_epoch, options.encoder_weights
+    )
     arms.train(options.jobs)
     torch.manual_seed(0)
     methods, test, out_of_fold, errors = Methods(arms, options.mri), Scores(), Scores(), defaultdict(list)

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trusseg.io.dicom.reference import Structure, source_reference, write_derived_series
 from trusseg.io.image import LPS_TO_RAS
-from trusseg.segmentation import Segmentation
+
+if TYPE_CHECKING:
+    from trusseg.segmentation import Segmentation
 
 _LONGEST_DESCRIPTION = 1024
 
 
-def _description(result: Segmentation) -> str:
+def _description(result: "Segmentation") -> str:
     parts = ["Automatic and unapproved; for research only.", *result.review_reasons]
     if flagged := sum(entry["needs_review"] for entry in result.slices):
         parts.append(f"Slices flagged for review: {flagged}; see the report.")
@@ -21,7 +24,7 @@ def _description(result: Segmentation) -> str:
     return " ".join(parts)[:_LONGEST_DESCRIPTION]
 
 
-def write_exports(folder: Path, result: Segmentation, formats: Collection[str]) -> None:
+def write_exports(folder: Path, result: "Segmentation", formats: Collection[str]) -> None:
     """Write the RTSTRUCT, SEG and STL among `formats`, in one frame of reference, with `images/` if needed."""
     image, name = result.image, result.structure
     structures = [Structure(name, result.mask)]

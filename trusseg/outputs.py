@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trusseg.errors import InputError, kept_as_edited
 from trusseg.io import write_nifti
@@ -15,7 +15,9 @@ from trusseg.io.atomic import write_json, write_text
 from trusseg.io.cases import MASK_FILE, RESULT_FILE
 from trusseg.io.nifti import refuse_to_replace_edits
 from trusseg.report import render_report
-from trusseg.segmentation import Segmentation
+
+if TYPE_CHECKING:
+    from trusseg.segmentation import Segmentation
 
 REPORT_FILE = "report.html"
 EXPORTS = frozenset(("rtstruct", "seg", "stl"))
@@ -67,7 +69,7 @@ def check_replaceable(folder: Path) -> None:
             raise kept_as_edited(path)
 
 
-def _write_files(folder: Path, name: str, result: Segmentation, formats: frozenset[str] | None) -> list[str]:
+def _write_files(folder: Path, name: str, result: "Segmentation", formats: frozenset[str] | None) -> list[str]:
     """Returns why anything that was asked for is left out."""
     image, omissions = result.image, []
     write_nifti(folder / MASK_FILE, result.mask, image.grid)
@@ -94,7 +96,7 @@ def _write_files(folder: Path, name: str, result: Segmentation, formats: frozens
 
 
 def write_case(
-    folder: Path, result: Segmentation, formats: frozenset[str] | None, fingerprint: str | None = None
+    folder: Path, result: "Segmentation", formats: frozenset[str] | None, fingerprint: str | None = None
 ) -> dict[str, Any]:
     """Write every file aside, then move them in. Returns the content of `result.json`, which lists them.
 

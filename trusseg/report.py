@@ -2,20 +2,22 @@
 
 import base64
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import contourpy
 import numpy as np
 import PIL.Image
 from scipy import ndimage
 
-from trusseg.segmentation import Segmentation
 from trusseg.templates import render
 from trusseg.transforms.base import MEAN, SOFT, array_of, spacing_of
 from trusseg.transforms.fan import find_fan
 from trusseg.transforms.fusion import kohavi_wolpert
 from trusseg.transforms.loading import axial_volume
 from trusseg.transforms.resampling import resample_in_plane
+
+if TYPE_CHECKING:
+    from trusseg.segmentation import Segmentation
 
 _PICTURE_PIXELS = 400  # The most across a slice.
 _UNCERTAIN_RGB = (255, 140, 0)
@@ -36,7 +38,7 @@ def _shown_part(slices: np.ndarray, gland: np.ndarray, pixel_mm: float) -> np.nd
     return fan | gland
 
 
-def _fan_pictures(result: Segmentation) -> np.ndarray:
+def _fan_pictures(result: "Segmentation") -> np.ndarray:
     """The working grid's field as 8-bit (X, Y, Z), at up to the input's resolution, black outside the fan."""
     working = result.data["image"]
     finest = spacing_of(working)[0] / result.image.axial_spacing_mm[:2].min()
@@ -74,7 +76,7 @@ def _view(picture: np.ndarray, soft: np.ndarray, uncertainty: np.ndarray, steps_
     }
 
 
-def render_report(name: str, result: Segmentation) -> str:
+def render_report(name: str, result: "Segmentation") -> str:
     """Axial slices have the front at the top and the patient's left on the right. Flagged ones come first."""
     pictures, soft = _fan_pictures(result), array_of(result.data[SOFT])[0]
     uncertainty, steps_mm = kohavi_wolpert(array_of(result.data[MEAN])[0]), spacing_of(result.data[SOFT])

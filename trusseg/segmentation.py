@@ -11,6 +11,7 @@ import numpy as np
 from trusseg.errors import InputError
 from trusseg.io import Image
 from trusseg.margins import Margins, grow
+from trusseg.outputs import parse_formats, write_case
 from trusseg.transforms.base import AGREEMENT, MEAN, REFINED, REVIEW, SOURCE, Data, corrected_slices
 from trusseg.transforms.fusion import kohavi_wolpert
 from trusseg.transforms.resampling import to_input_grid
@@ -113,8 +114,6 @@ class Segmentation:
 
     def save(self, folder: str | Path, formats: str | Iterable[str] | None = None) -> None:
         """Write the case's folder as `trusseg predict` does. An outline that was edited there is never replaced."""
-        from trusseg.outputs import parse_formats, write_case  # It renders this class.
-
         written = write_case(Path(folder), self, None if formats is None else parse_formats(formats))
         if written["omissions"]:
             raise InputError("\n".join(written["omissions"]))

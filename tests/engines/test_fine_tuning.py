@@ -36,7 +36,7 @@ def test_three_cases_teach_a_clinics_wider_outline_and_a_second_round_keeps_thei
     first = read_metadata(tmp_path / "first")["trusseg"]
     assert status == 0 and f"{first['before']['dice']:.1f} before, {first['out_of_fold']['dice']:.1f} after" in err
     assert (
-        "no worse" in err
+        "is better" in err
         and (tmp_path / "first" / SHAPES).read_bytes() == (bundle_root("ensemble") / SHAPES).read_bytes()
     )
     scan, mask = write("a", 3)

@@ -139,7 +139,7 @@ def test_bad_requests_get_their_cause_leave_nothing_and_stop_nothing(client, stu
     assert "not an image" in refusal(client.infer, "ensemble", "", {}, file=broken)
     assert "not an image" in refusal(client.upload_image, broken, "new")
     assert "no scan called" in refusal(client.infer, "ensemble", "absent", {})
-    assert "no scan called" in refusal(client.infer, "ensemble", good, {})
+    assert "no scan called" in refusal(client.infer, "ensemble", shutil.copy(good, tmp_path), {})
     assert "no model" in refusal(client.infer, "absent", "case0", {})
     assert "cannot name a scan" in refusal(client.upload_image, good, "a/b")
     assert "already called" in refusal(client.upload_image, good, "CASE1")
@@ -151,7 +151,7 @@ def test_bad_requests_get_their_cause_leave_nothing_and_stop_nothing(client, stu
     assert "training needs 2 patients" in refusal(client.train_start, "ensemble", {})
     assert ask(client, "DELETE", "/datastore/image?id=case0")[0] == 400
     assert sorted(studies.rglob("*")) == before and not list(client.temporary.glob("*/*.nii*"))
-    assert client.infer("ensemble", "case0", {})[1]["volume_ml"] > 5
+    assert client.infer("ensemble", good, {})[1]["volume_ml"] > 5
 
 
 def test_an_upload_and_its_labels_are_stored_and_none_is_lost(client, studies, phantoms, tmp_path):

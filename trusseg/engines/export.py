@@ -63,8 +63,11 @@ def verdict(details: Mapping[str, Any]) -> str:
     opening = f"Mean Dice on {cases} held-out case{'s' * (cases > 1)}"
     if "before" not in details:
         return f"{opening}: {after:.1f}."
-    judgement = "WORSE: keep using the one it started from" if is_worse(details) else "no worse"
-    return f"{opening}: {details['before']['dice']:.1f} before, {after:.1f} after. The new model is {judgement}."
+    before = details["before"]["dice"]
+    judgement = "better" if round(after, 1) > round(before, 1) else "no worse"
+    if is_worse(details):
+        judgement = "WORSE: keep using the one it started from"
+    return f"{opening}: {before:.1f} before, {after:.1f} after. The new model is {judgement}."
 
 
 def _as_stored(value: torch.Tensor) -> torch.Tensor:

@@ -147,5 +147,7 @@ def make_recipe(
         raise InputError(f"there is no preset {preset!r}; choose {' or '.join(presets)}")
     if fine_tune and preset != "default":
         raise InputError("a fine-tuning takes its network from the model that it starts from; leave out --preset")
+    if fine_tune and not fine_tune.get("batch_norm", True):  # Such a network needs the paper's low learning rate.
+        preset = "paper"
     recipe = fine_tuning(presets[preset], fine_tune) if fine_tune else presets[preset]
     return replace(recipe, **{name: value for name, value in changes.items() if value is not None})

@@ -57,7 +57,7 @@ class AxialInferer(Inferer):
         """The frozen twin, made again if the weights have been loaded, trained or moved since."""
         if not isinstance(network, nn.Module) or network.training:
             return network
-        state = [(tensor.data_ptr(), tensor._version) for tensor in network.parameters()]
+        state = [(tensor.data_ptr(), tensor.is_inference() or tensor._version) for tensor in network.parameters()]
         if (frozen := self._frozen) is None or frozen[0] != state:
             frozen = self._frozen = state, freeze(network, device)
         return frozen[1]

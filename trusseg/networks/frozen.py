@@ -11,7 +11,7 @@ from trusseg.networks.multiscale import MultiScaleNet
 
 
 def _twin(module: nn.Module) -> nn.Module:
-    """New modules around the same tensors. A deep copy would take ten times as long."""
+    """New modules around the same tensors."""
     twin = copy.copy(module)
     twin._modules = {name: None if child is None else _twin(child) for name, child in module._modules.items()}
     twin._parameters = dict(module._parameters)
@@ -37,6 +37,8 @@ def _fold_and_cast(cnn: MultiScaleNet, dtype: torch.dtype) -> None:
 @torch.no_grad()
 def freeze(network: nn.Module, device: torch.device) -> nn.Module:
     """The original stays as it is."""
+    if not any(isinstance(module, MultiScaleNet) for module in network.modules()):
+        return network
     twin = _twin(network)
     # A GPU has time to spare, and keeps float32.
     dtype = torch.bfloat16 if device.type == "cpu" and has_fast_bfloat16(device) else torch.float32

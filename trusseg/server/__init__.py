@@ -1,4 +1,4 @@
-"""The MONAI Label app, for 3D Slicer. Only `install` and `launch` import without MONAI Label."""
+"""The MONAI Label app, for 3D Slicer."""
 
 from pathlib import Path
 

@@ -78,9 +78,10 @@ class Scans:
         self._stamp = None
 
     def __getitem__(self, name: str) -> Case:
-        if name not in self.cases:
-            raise InputError(f"the studies folder has no scan called {name!r}; upload it, or check the name")
-        return self.cases[name]
+        """By its name or its path."""
+        if case := self.cases.get(name) or next((case for case in self.cases.values() if str(case.path) == name), None):
+            return case
+        raise InputError(f"the studies folder has no scan called {name!r}; upload it, or check the name")
 
     def add(self, name: str, upload: Path) -> str:
         """Keep an uploaded scan. It never replaces one; the same scan again is no error."""

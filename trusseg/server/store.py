@@ -108,6 +108,7 @@ class Studies(Datastore):
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: Info) -> str:
         """Stores the gland as a mask on the scan's grid. The upload, and any label that it replaces, go to history."""
         with consuming(label_filename):
+            image_id = self.scans[image_id].name
             upload, names = Path(label_filename), segment_names(label_info)
             scan, earlier = read_voxels(self.scans[image_id]), self._labels(label_tag).get(image_id)
             source = LabelSource(image_id, (upload,), names=names)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from trusseg import Segmenter
-from trusseg.bundle import TRAIN, bundle_root, open_config
+from trusseg.bundle import TRAIN, bundle_root, open_config, read_metadata
 from trusseg.server.shelf import Shelf
 
 
@@ -30,3 +30,12 @@ def test_its_training_config_builds_a_trainer(released, tmp_path, write_dataset)
         "train#trainer"
     )
     assert trainer.run_settings["epochs"] == 20 and trainer.structure == "Prostate"
+
+
+def test_a_run_that_began_with_its_default_sampling_resumes_with_it(tmp_path, cli, write_dataset):
+    train = ["train", write_dataset(tmp_path / "data"), "-o", tmp_path / "run", "--encoder-weights", "none"]
+    train += ["--epochs", 1, "--steps-per-epoch", 1, "--batch-size", 2]
+    assert cli(*train, "--fold", 0, "--adaptive-share", 0.2)[0] == 0
+    assert "differs in uniform_floor" in cli(*train, "--adaptive-share", 0)[2]
+    assert "fold 0: resuming" in cli(*train)[2]
+    assert read_metadata(tmp_path / "run")["trusseg"]["training"]["uniform_floor"] == 0.8

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trusseg.cli.options import add_device, add_label, add_output, add_spacing
 from trusseg.cli.startup import import_monai
+from trusseg.errors import InputError
 
 
 class _AboveTheBar(logging.Handler):
@@ -70,8 +71,11 @@ def run(options: Namespace) -> int:
     weights = options.encoder_weights
     structure = options.structure or (named and re.sub(r"[^\w .()+-]|^\W", "_", named)[:64])
     start = None if options.start_from is None else bundle_root(options.start_from)
+    method = options.method or (read_metadata(start)["trusseg"]["method"] if start else "ensemble")
+    if method != "ensemble" and options.adaptive_share is not None:
+        raise InputError("the boundary-completion model samples evenly; leave out --adaptive-share")
     config = open_config(
-        bundle_root(options.method or (read_metadata(start)["trusseg"]["method"] if start else "ensemble")),
+        bundle_root(method),
         TRAIN,
         start_from=start,
         dataset_dir=options.data,

@@ -1,6 +1,7 @@
 """Five-fold training with adaptive sampling."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +27,23 @@ def _alone(pipeline: Pipeline, data: Data, member: int) -> Data:
 
 
 class EnsembleTrainer(Training):
-    """Learns the affinities, then trains each fold, or only `fold`.
+    """Trains each fold, or only `fold`. `adaptive_share` replaces the recipe's, or that of the run being resumed.
 
     Jobs for different folds may run at once; the last to end writes the bundle.
     """
 
     method = "ensemble"
 
-    def __init__(self, *, fold: int | None, **arguments: Any) -> None:
+    def __init__(self, *, fold: int | None, adaptive_share: float | None = None, **arguments: Any) -> None:
         if fold not in (None, *range(FOLDS)):
             raise InputError(f"there is no fold {fold}; choose one from 0 to {FOLDS - 1}")
+        if adaptive_share is not None and not 0 <= adaptive_share <= 1:
+            raise InputError(f"the adaptive share is {adaptive_share}; it must be from 0 to 1")
         super().__init__(**arguments)
+        if adaptive_share is not None:
+            self.recipe = replace(self.recipe, uniform_floor=round(1.0 - adaptive_share, 6))
+        elif stored := self.stored_run():
+            self.recipe = replace(self.recipe, uniform_floor=stored["uniform_floor"])
         self.folds = range(FOLDS) if fold is None else [fold]
 
     def _affinity(self) -> Affinity:

@@ -64,7 +64,7 @@ PRESETS = {
         weight_decay=0.05,
         schedule="cosine",
         cross_entropy=1.0,
-        uniform_floor=0.8,
+        uniform_floor=1.0,
     ),
     "paper": Recipe(
         preset="paper",
@@ -88,7 +88,7 @@ PRESETS = {
 
 
 # For the levels; see `localiser_recipe`.
-_CASCADE = replace(PRESETS["default"], learning_rate=1e-3, weight_decay=0.0, cross_entropy=0.0, uniform_floor=1.0)
+_CASCADE = replace(PRESETS["default"], learning_rate=1e-3, weight_decay=0.0, cross_entropy=0.0)
 CASCADE_PRESETS = {
     "default": replace(
         _CASCADE,
@@ -111,14 +111,14 @@ CASCADE_PRESETS = {
 }
 
 
-FINE_TUNING: dict[str, Any] = {"preset": "fine-tuning", "epochs": 5, "steps_per_epoch": 50, "uniform_floor": 1.0}
+FINE_TUNING: dict[str, Any] = {"preset": "fine-tuning", "epochs": 5, "steps_per_epoch": 50}
 _FINE_TUNING_RATE = 0.75  # Of the preset's learning rate.
 
 
 def fine_tuning(recipe: Recipe, architecture: dict[str, Any]) -> Recipe:
     """A short schedule for weights that are already good."""
     rate = recipe.learning_rate * _FINE_TUNING_RATE
-    return replace(recipe, architecture=architecture, learning_rate=rate, **FINE_TUNING)
+    return replace(recipe, architecture=architecture, learning_rate=rate, uniform_floor=1.0, **FINE_TUNING)
 
 
 def localiser_recipe(cascade: Recipe) -> Recipe:
@@ -131,17 +131,9 @@ def localiser_recipe(cascade: Recipe) -> Recipe:
 
 
 def make_recipe(
-    preset: str = "default",
-    method: str = "ensemble",
-    fine_tune: dict[str, Any] | None = None,
-    adaptive_share: float | None = None,
-    **changes: Any,
+    preset: str = "default", method: str = "ensemble", fine_tune: dict[str, Any] | None = None, **changes: Any
 ) -> Recipe:
     """A method's preset with those of `changes` that are not None. `fine_tune` is a trained model's architecture."""
-    if adaptive_share is not None:
-        if not 0 <= adaptive_share <= 1 or method != "ensemble":
-            raise InputError("--adaptive-share is for the ensemble, and must be from 0 to 1")
-        changes["uniform_floor"] = round(1.0 - adaptive_share, 6)
     presets = {"ensemble": PRESETS, "bcrnn": CASCADE_PRESETS}[method]
     if preset not in presets:
         raise InputError(f"there is no preset {preset!r}; choose {' or '.join(presets)}")

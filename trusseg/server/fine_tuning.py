@@ -20,6 +20,8 @@ from trusseg.io.studies import LABELS, SUBMITTED
 from trusseg.server.shelf import Line, Shelf
 from trusseg.server.store import Studies
 
+FORMAT_VERSION = 1
+
 
 class FineTune(TrainTask):
     """Goes on from a line's current model, and replaces it only with a complete one that is no worse."""
@@ -34,6 +36,9 @@ class FineTune(TrainTask):
 
     def stats(self) -> dict[str, Any]:
         return json.loads(self._progress.read_bytes()) if self._progress.exists() else {}
+
+    def _publish(self, stats: dict[str, Any]) -> None:
+        write_json(self._progress, {"format_version": FORMAT_VERSION, **stats})
 
     def _trainer(self, request: dict[str, Any], studies: Path) -> Training:
         epochs, steps = (request.get(key, default) for key, default in self.config().items())
@@ -61,9 +66,9 @@ class FineTune(TrainTask):
 
         def note(stage: StageTrainer) -> None:
             done = paths.index(stage.path) * epochs + len(stage.curve)
-            write_json(self._progress, {**progress, "epoch": done, "best_metric": stage.curve[-1]["dice"] / 100})
+            self._publish({**progress, "epoch": done, "best_metric": stage.curve[-1]["dice"] / 100})
 
-        write_json(self._progress, progress)
+        self._publish(progress)
         trainer.on_epoch, started = note, time.monotonic()
         trainer.run()
         details = read_metadata(trainer.root)["trusseg"]
@@ -88,7 +93,7 @@ class FineTune(TrainTask):
         except Timeout as error:
             raise InputError(f"{datastore.folder}: another training is using it; wait, or stop that one") from error
         except InputError as error:
-            write_json(self._progress, {"served": False, "error": one_line(error)})
+            self._publish({"served": False, "error": one_line(error)})
             raise
-        write_json(self._progress, outcome)
+        self._publish(outcome)
         return outcome

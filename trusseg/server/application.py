@@ -85,6 +85,7 @@ class TrussegApp(MONAILabelApp):
     def train(self, request: dict[str, Any]) -> dict[str, Any]:
         if self._server_mode:
             return super().train(request)
+        logging.getLogger("ignite").setLevel(logging.WARNING)
         if hasattr(os, "nice"):
             os.nice(10)  # Users go on segmenting meanwhile.
         try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trusseg.boxes import bounding_box
+from trusseg.boxes import bounding_box, widened
 from trusseg.errors import InputError
 from trusseg.io.image import LPS_TO_RAS, Image
 
@@ -83,9 +83,7 @@ def grow(mask: np.ndarray, image: Image, margins: Margins) -> np.ndarray:
     voxels, grown = mask.reshape(image.voxels.shape) > 0, np.zeros(image.voxels.shape, np.uint8, order="F")
     if voxels.any():
         kernel = _kernel(margins, (LPS_TO_RAS @ image.affine)[:3, :3])
-        box = bounding_box(voxels)
-        halves = [size // 2 for size in kernel.shape]
-        near = tuple(slice(max(side.start - half, 0), side.stop + half) for side, half in zip(box, halves, strict=True))
+        near = widened(bounding_box(voxels), [size // 2 for size in kernel.shape])
         exact = np.float32 if kernel.sum() < 10**5 else np.float64  # The counts must come out to within a half.
         grown[near] = fftconvolve(voxels[near].astype(exact), kernel.astype(exact), mode="same") > 0.5
     return grown.reshape(mask.shape)

@@ -36,24 +36,27 @@ def case_name(path: Path) -> str:
     return (path.parent.name if path.name == MASK_FILE else stem(path.name)).strip(". ") or "case"
 
 
-def _walk(folder: Path, skip: Path | None) -> Iterator[list[Path]]:
-    """The files of each folder below, leaving out what is hidden, labels, and what `predict` wrote."""
+def searched_folders(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, following links, but to each folder once and to none that is hidden or holds labels."""
     seen = set()
     for root, folders, names in os.walk(folder, followlinks=True):
-        real = Path(root).resolve()
-        is_output = Path(root) != folder and (real == skip or {MASK_FILE, RESULT_FILE} <= set(names))
-        if real in seen or is_output:
+        if (real := Path(root).resolve()) in seen:
             folders.clear()
             continue
         seen.add(real)
         folders[:] = natsorted(
             name for name in folders if not name.startswith(".") and name.lower() not in LABEL_FOLDERS
         )
-        yield [
-            Path(root, name)
-            for name in natsorted(names)
-            if not name.startswith(".") and not is_segmentation(Path(name))
-        ]
+        yield Path(root), folders, names
+
+
+def _walk(folder: Path, skip: Path | None) -> Iterator[list[Path]]:
+    """The files of each folder below, leaving out what is hidden, labels, and what `predict` wrote."""
+    for root, folders, names in searched_folders(folder):
+        if root != folder and (root.resolve() == skip or {MASK_FILE, RESULT_FILE} <= set(names)):
+            folders.clear()
+            continue
+        yield [root / name for name in natsorted(names) if not name.startswith(".") and not is_segmentation(Path(name))]
 
 
 class _Found(NamedTuple):

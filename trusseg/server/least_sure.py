@@ -61,7 +61,8 @@ class LeastSure(Strategy):
                 return scores
 
     def __call__(self, request: dict[str, Any], datastore: Studies) -> dict[str, Any] | None:
-        if not (scores := self._scored([datastore.scans[name] for name in datastore.get_unlabeled_images()])):
+        unlabelled = set(datastore.get_unlabeled_images())
+        if not (scores := self._scored([case for name, case in datastore.scans.cases.items() if name in unlabelled])):
             return None
         if self._offered >= scores.keys():
             self._offered.clear()

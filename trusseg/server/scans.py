@@ -1,6 +1,5 @@
 """The scans of a studies folder, as 3D Slicer is to see them."""
 
-import os
 import shutil
 import tempfile
 from functools import lru_cache
@@ -11,7 +10,7 @@ import numpy as np
 from trusseg.errors import InputError
 from trusseg.io import Case, read_image
 from trusseg.io.atomic import replacing
-from trusseg.io.cases import LABEL_FOLDERS
+from trusseg.io.cases import searched_folders
 from trusseg.io.formats import known_suffix
 from trusseg.io.itk import itk_agrees, write_nrrd
 from trusseg.io.read import read_voxels
@@ -58,18 +57,10 @@ class Scans:
         self._stamp: Stamp | None = None
         self._cases: dict[str, Case] = {}
 
-    def _find_folders(self) -> tuple[Path, ...]:
-        found: set[Path] = set()
-        for root, folders, _ in os.walk(self.folder, followlinks=True):
-            is_new = Path(root).resolve() not in found
-            found.add(Path(root).resolve())
-            folders[:] = [name for name in folders if is_new and name[0] != "." and name.lower() not in LABEL_FOLDERS]
-        return tuple(found)
-
     @property
     def cases(self) -> dict[str, Case]:
         if stamp_of(self._folders) != self._stamp:
-            self._folders = self._find_folders()
+            self._folders = tuple(root for root, _, _ in searched_folders(self.folder))
             stamp = stamp_of(self._folders)
             self._cases, self._stamp = {case.name: case for case in find_studies(self.folder)}, stamp
         return self._cases

@@ -108,9 +108,9 @@ class Studies(Datastore):
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: Info) -> str:
         """Stores the gland as a mask on the scan's grid. The upload, and any label that it replaces, go to history."""
         with consuming(label_filename):
-            image_id = self.scans[image_id].name
-            upload, names = Path(label_filename), segment_names(label_info)
-            scan, earlier = read_voxels(self.scans[image_id]), self._labels(label_tag).get(image_id)
+            case = self.scans[image_id]
+            image_id, upload, names = case.name, Path(label_filename), segment_names(label_info)
+            scan, earlier = read_voxels(case), self._labels(label_tag).get(image_id)
             source = LabelSource(image_id, (upload,), names=names)
             mask = source.read_onto(scan, self.structure if len(names) > 1 else None)
             if not mask.any():
@@ -131,9 +131,8 @@ class Studies(Datastore):
             path.unlink()
 
     def datalist(self) -> list[Info]:
-        return [
-            {"image": str(self.scans[name].path), "label": str(path)} for name, path in self._labels(SUBMITTED).items()
-        ]
+        labels, cases = self._labels(SUBMITTED), self.scans.cases
+        return [{"image": str(case.path), "label": str(labels[name])} for name, case in cases.items() if name in labels]
 
     def status(self) -> Info:
         counts = {tag: len(self._labels(tag)) for tag in self._tags()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trusseg.boxes import bounding_box
+from trusseg.boxes import bounding_box, widened
 from trusseg.io import Image
 from trusseg.metrics import REGIONS, gland_regions
 from trusseg.shape_model.contours import outline_of
@@ -62,7 +62,7 @@ def build_shapes(masks: Iterable[Image]) -> Shapes:
         mask, spacing_mm = image.axial(image.voxels), image.axial_spacing_mm
         box = bounding_box(mask)
         extents.append(spacing_mm * mask[box].shape * [1, 1, 1 if image.slice_distance_mm else np.nan])
-        mask = mask[tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)]
+        mask = mask[widened(box, (1, 1, 1))]
         for region, found in _outlines(mask, spacing_mm).items():
             outlines[region] += found
         if image.slice_distance_mm and not mask.all():

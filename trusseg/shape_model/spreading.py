@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from trusseg.boxes import bounding_box
+from trusseg.boxes import bounding_box, widened
 from trusseg.shape_model.contours import by_arc_length, isolines
 from trusseg.shape_model.gland_model import Boundary, GlandModel, fit_surface
 
@@ -114,9 +114,7 @@ def spread_corrections(
             spread[:] = 0
         if inside.any():
             inside = _bridge(inside, outlined, spacing_mm)
-            margins = np.ceil(_MARGIN_MM / spacing_mm).astype(int)
-            sides = zip(bounding_box(inside | outlined), margins, strict=True)
-            box = tuple(slice(max(side.start - margin, 0), side.stop + margin) for side, margin in sides)
+            box = widened(bounding_box(inside | outlined), np.ceil(_MARGIN_MM / spacing_mm).astype(int))
             distance = signed_distance(inside[box], spacing_mm)
             haze = ndimage.gaussian_filter(uncertainty[box], _HAZE_WINDOW_MM / spacing_mm)
             distance -= _expected_miss(distance, haze, points - [side.start for side in box], spacing_mm)

@@ -90,3 +90,20 @@ def test_a_model_that_came_with_the_studies_is_left_out_if_it_holds_code_of_its_
         (root / INFERENCE).write_text(json.dumps(json.loads((root / INFERENCE).read_text()) | change))
     assert Shelf(tmp_path, None, torch.device("cpu")).served()["ensemble"].name == "1"
     assert "holds code" in caplog.text
+
+
+def test_a_model_that_takes_a_deleted_ones_number_is_loaded_and_checked_anew(tmp_path):
+    shelf, training = Shelf(tmp_path, None, torch.device("cpu")), tmp_path / ".trusseg" / "ensemble" / "training"
+
+    def accept(**change):
+        shutil.rmtree(training.with_name("1"), ignore_errors=True)
+        shutil.copytree(bundle_root("ensemble"), training, copy_function=shutil.copyfile)
+        (training / INFERENCE).write_text(json.dumps(json.loads((training / INFERENCE).read_text()) | change))
+        shelf.main.accept(training)
+        return shelf.main.current
+
+    for gate in (0.85, 0.95):
+        segmenter = shelf.segmenter(accept(agreement_gate=gate))
+        assert segmenter.pipeline.postprocessing.transforms[3].gate == gate
+        assert shelf.segmenter(shelf.main.current) is segmenter
+    assert accept(refine="$str('gland')") == bundle_root("ensemble")

@@ -13,7 +13,7 @@ from trusseg.errors import InputError
 from trusseg.io import Case
 from trusseg.segmentation import Segmentation
 from trusseg.server.scans import Stamp, stamp_of
-from trusseg.server.shelf import Shelf
+from trusseg.server.shelf import Shelf, bundle_stamp
 from trusseg.server.store import Studies
 from trusseg.transforms.base import AGREEMENT
 
@@ -50,7 +50,8 @@ class LeastSure(Strategy):
 
     def _scored(self, cases: list[Case]) -> dict[str, float]:
         root, earlier = self.shelf.main.current, self._scores
-        keys = [(root, case, stamp_of(case.files)) for case in cases]
+        model = bundle_stamp(root)
+        keys = [(root, case, model + stamp_of(case.files)) for case in cases]
         self._scores = {key: earlier.get(key) or self._worker.submit(self._score, *key[:2]) for key in keys}
         for outdated in earlier.keys() - self._scores.keys():
             earlier[outdated].cancel()

@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Mapping, MutableMapping
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from trusseg.server.uploads import segment_names
 from trusseg.transforms.base import corrected_slices
 
 ADDED, REMOVED = "foreground_scribbles", "background_scribbles"
-_metadata = cache(read_metadata)
 
 
 class Shown(NamedTuple):
@@ -59,7 +57,7 @@ class Segment(InferTask):
     """One bundle. A label that comes with the request holds corrections, which are kept and spread."""
 
     def __init__(self, shelf: Shelf, root: Path, shown: MutableMapping[str, Shown], *, scribbles: bool = False) -> None:
-        metadata = _metadata(root)
+        metadata = read_metadata(root)
         self.shelf, self.root, self.shown, self.structure = shelf, root, shown, metadata["trusseg"]["structure"]
         description = f"{metadata['description']}; version {metadata['version']}, in {root}"
         if scribbles:

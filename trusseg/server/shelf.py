@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from natsort import natsorted
 
-from trusseg.bundle import INFERENCE, SHIPPED, bundle_root, read_config, read_metadata
+from trusseg.bundle import INFERENCE, METADATA, SHIPPED, bundle_root, read_config, read_metadata
 from trusseg.errors import InputError
 from trusseg.segmenter import Segmenter
+from trusseg.server.scans import Stamp, stamp_of
 
 logger = logging.getLogger(__name__)
 STATE = ".trusseg"  # Hidden, so that nothing in it is taken for a scan.
@@ -31,8 +32,13 @@ def _code_in(config: Any) -> Iterator[str]:
         yield config
 
 
+def bundle_stamp(root: Path) -> Stamp:
+    """Belongs in the key of whatever is kept about a bundle: a new one takes the folder of one that was deleted."""
+    return stamp_of((root / METADATA, root / INFERENCE))
+
+
 @cache
-def _is_fine_tuning_of(root: Path, original: Path) -> bool:
+def _is_fine_tuning_of(root: Path, original: Path, _: Stamp) -> bool:
     """A studies folder may come from anyone, and a config is code, so it must hold none but the original's."""
     try:
         read_metadata(root)
@@ -57,8 +63,8 @@ class Line:
 
     def versions(self) -> dict[str, Path]:
         """Oldest first."""
-        trained = {root.name: root for root in self._numbered() if _is_fine_tuning_of(root, self.original)}
-        return {"original": self.original, **trained}
+        trained = (root for root in self._numbered() if _is_fine_tuning_of(root, self.original, bundle_stamp(root)))
+        return {"original": self.original, **{root.name: root for root in trained}}
 
     @property
     def current(self) -> Path:
@@ -82,7 +88,10 @@ class Shelf:
             self.lines = {"own": Line(Path(model).resolve(), self.state / f"own_{version}"), **self.lines}
         self.main = next(iter(self.lines.values()))
         self.structure: str = self.main.details["structure"]
-        self.segmenter = lru_cache(_MOST_LOADED)(lambda root: Segmenter(root, device=device))
+        self._loaded = lru_cache(_MOST_LOADED)(lambda root, _: Segmenter(root, device=device))
+
+    def segmenter(self, root: Path) -> Segmenter:
+        return self._loaded(root, bundle_stamp(root))
 
     def served(self) -> dict[str, Path]:
         """Each line's current model under the line's name, then the earlier ones, such as "ensemble-original"."""

@@ -37,5 +37,5 @@ def test_a_run_that_began_with_its_default_sampling_resumes_with_it(tmp_path, cl
     train += ["--epochs", 1, "--steps-per-epoch", 1, "--batch-size", 2]
     assert cli(*train, "--fold", 0, "--adaptive-share", 0.2)[0] == 0
     assert "differs in uniform_floor" in cli(*train, "--adaptive-share", 0)[2]
-    assert "fold 0: resuming" in cli(*train)[2]
+    assert "trained already: [0]" in cli(*train)[2]
     assert read_metadata(tmp_path / "run")["trusseg"]["training"]["uniform_floor"] == 0.8

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -55,7 +56,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, data, bundle):
             time.sleep(0.005)
         process.kill()
     resumed = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "fold 1: resuming" in resumed.stderr and "fold 0, epoch" not in resumed.stderr
+    assert "fold 4, epoch 3/3" in resumed.stderr and not re.search("fold 0, epoch|fold 1, epoch 1/", resumed.stderr)
     assert same_weights(tmp_path, bundle)
 
 

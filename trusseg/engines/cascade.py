@@ -47,7 +47,8 @@ class CascadeTrainer(Training):
     def stages(self) -> dict[str, Path]:
         levels = {f"levels.{depth}": f"level_{depth}" for depth in range(len(self.recipe.architecture["bands"]))}
         return {
-            module: self.checkpoints / f"{name}.pt" for module, name in {"localiser": "localiser", **levels}.items()
+            module: self.folder.checkpoints / f"{name}.pt"
+            for module, name in {"localiser": "localiser", **levels}.items()
         }
 
     def train(self) -> None:

@@ -1,6 +1,7 @@
 """Five-fold training with adaptive sampling."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,15 +43,15 @@ class EnsembleTrainer(Training):
         super().__init__(**arguments)
         if adaptive_share is not None:
             self.recipe = replace(self.recipe, uniform_floor=round(1.0 - adaptive_share, 6))
-        elif stored := self.stored_run():
+        elif stored := self.folder.stored_run():
             self.recipe = replace(self.recipe, uniform_floor=stored["uniform_floor"])
         self.folds = range(FOLDS) if fold is None else [fold]
 
     def _affinity(self) -> Affinity:
         if self.recipe.uniform_floor == 1:
             return no_affinity(self.dataset)
-        path = self.checkpoints / "affinity.pt"
-        with self.lock():
+        path = self.folder.checkpoints / "affinity.pt"
+        with self.folder.lock:
             if not path.exists():
                 logger.info("learning which of the %d slices are alike", len(self.dataset))
                 affinity = learn_affinity(self.dataset, self.recipe.affinity_epochs, self.recipe.seed, self.device)
@@ -59,24 +60,34 @@ class EnsembleTrainer(Training):
 
     @property
     def stages(self) -> dict[str, Path]:
-        return {f"members.{fold}": self.checkpoints / f"fold_{fold}.pt" for fold in range(FOLDS)}
+        return {f"members.{fold}": self.folder.checkpoints / f"fold_{fold}.pt" for fold in range(FOLDS)}
+
+    def _unfinished(self, folds: Iterable[int]) -> list[int]:
+        paths = list(self.stages.values())
+        epochs = {fold: len(load_checkpoint(paths[fold])["curve"]) if paths[fold].exists() else 0 for fold in folds}
+        return [fold for fold, done in epochs.items() if done < self.recipe.epochs]
 
     def train(self) -> None:
+        with self.folder.lock:  # The checkpoints stay for as long as one is unfinished, and may go at once otherwise.
+            folds = [] if self.is_complete() else self._unfinished(self.folds)
+        if trained := [fold for fold in self.folds if fold not in folds]:
+            logger.info("these folds are trained already: %s", trained)
+        if not folds:
+            return
         stages = list(self.stages.items())
-        pretrained = self.claim([stages[fold][1] for fold in self.folds])
+        pretrained = self.claim([stages[fold][1] for fold in folds])
         affinity = self._affinity()
-        for fold in self.folds:
+        for fold in folds:
             module, path = stages[fold]
             place = AdaptiveSampler(self.dataset, affinity, self.recipe, fold), fold, self.pixel_mm, self.device, path
             self.fit(module, FoldTrainer(*place, inferer=self.inferer, imagenet_weights=pretrained))
 
     def export(self) -> bool:
-        saved = {module: load_checkpoint(path) for module, path in self.stages.items() if path.exists()}
-        finished = {module: state for module, state in saved.items() if len(state["curve"]) == self.recipe.epochs}
-        if waiting := [fold for fold, module in enumerate(self.stages) if module not in finished]:
+        if waiting := self._unfinished(range(FOLDS)):
             logger.info("the bundle will be written when these folds are trained too: %s", waiting)
             return False
         logger.info("scoring each case with the member that did not train on it")
+        finished = {module: load_checkpoint(path) for module, path in self.stages.items()}
         writer, folds = self.writer(), self.dataset.folds(self.recipe.seed)
         network = {"_target_": "trusseg.networks.Ensemble", "members": FOLDS, **self.recipe.architecture}
         pipeline, earlier = (

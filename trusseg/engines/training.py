@@ -1,35 +1,31 @@
-"""A training run: a folder that holds its checkpoints until it becomes a bundle."""
+"""A training run, from its settings to its bundle."""
 
 import json
 import logging
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
-from filelock import FileLock
 from ignite.engine import Events
 from monai.inferers import Inferer
 
-from trusseg.bundle import FORMAT_VERSION, INFERENCE, METADATA, SHAPES, checked_structure, read_config, read_metadata
+from trusseg.bundle import FORMAT_VERSION, INFERENCE, SHAPES, checked_structure, read_config, read_metadata
 from trusseg.devices import choose_device
 from trusseg.engines.export import BundleWriter, verdict
 from trusseg.engines.pretrained import NO_PRETRAINING, imagenet_weights
 from trusseg.engines.recipe import Recipe
+from trusseg.engines.run_folder import RunFolder, Settings
 from trusseg.engines.stage import StageTrainer
 from trusseg.engines.starting_model import StartingModel
 from trusseg.engines.training_set import TrainingSet
 from trusseg.errors import InputError
-from trusseg.io.atomic import write_json
 from trusseg.processes import Processes, joined
 from trusseg.shape_model.shapes import build_shapes, load_shapes
 
 logger = logging.getLogger(__name__)
-_RUN = Path("checkpoints", "run.json")
 
 
 class Training(ABC):
@@ -79,7 +75,7 @@ class Training(ABC):
         self.encoder_weights = encoder_weights if cnn["resnet"] and not start else NO_PRETRAINING
         self.shapes = None if shapes is None else load_shapes(shapes)
         self.pixel_mm: float = read_config(self.template, INFERENCE)["working_spacing_mm"]
-        self.checkpoints = self.root / "checkpoints"
+        self.folder = RunFolder(self.root)
         self.processes = Processes()
         self.on_epoch: Callable[[StageTrainer], None] = lambda _: None
 
@@ -104,7 +100,7 @@ class Training(ABC):
         stage.fit(self.processes)
 
     @cached_property
-    def run_settings(self) -> dict[str, Any]:
+    def run_settings(self) -> Settings:
         """All that decides the weights, as JSON holds it."""
         pretrained = self.encoder_weights != NO_PRETRAINING
         run = {"format_version": FORMAT_VERSION, "data": self.dataset.digest, "pretrained": pretrained}
@@ -112,45 +108,13 @@ class Training(ABC):
             run["from"] = self.start.version
         return json.loads(json.dumps({**run, **asdict(self.recipe)}))
 
-    def differences(self, stored: dict[str, Any]) -> list[str]:
-        """The names of the settings in which another run differs."""
-        return [name for name in self.run_settings | stored if stored.get(name) != self.run_settings.get(name)]
-
-    def stored_run(self) -> dict[str, Any] | None:
-        """The settings of the run in the folder, finished or not."""
-        if (self.root / METADATA).exists():
-            return read_metadata(self.root)["trusseg"]["training"]
-        return read_config(self.root, _RUN) if (self.root / _RUN).exists() else None
-
-    def _require_same_run(self, stored: dict[str, Any]) -> None:
-        if changed := self.differences(stored):
-            raise InputError(
-                f"{self.root}: it holds a training run that differs in {', '.join(changed)}; "
-                "repeat that run's command to resume it, or choose another folder"
-            )
-
-    def _is_complete(self) -> bool:
-        """Whether the bundle is written. Refuses a folder that holds anything but this run."""
-        if stored := self.stored_run():
-            self._require_same_run(stored)
-        elif self.root.is_file() or any(
-            path.name not in ("checkpoints", "lock", "run.json")
-            for path in (*self.root.glob("[!.]*"), *self.checkpoints.glob("[!.]*"))
-        ):
-            raise InputError(f"{self.root}: it is neither empty nor a training run; choose another folder")
-        return (self.root / METADATA).exists()
-
-    def lock(self) -> FileLock:
-        """Held while one of several jobs writes what they share."""
-        return FileLock(self.checkpoints / "lock")
+    def is_complete(self) -> bool:
+        return self.folder.is_complete(self.run_settings)
 
     def claim(self, cnn_checkpoints: list[Path]) -> dict[str, torch.Tensor] | None:
         """Mark the folder as this run's. Returns the encoder's weights if any of these CNNs has yet to start."""
         pretrained = None if all(map(Path.exists, cnn_checkpoints)) else imagenet_weights(self.encoder_weights)
-        self.checkpoints.mkdir(parents=True, exist_ok=True)
-        with self.lock():
-            self._is_complete()  # Another job may have claimed the folder meanwhile.
-            write_json(self.root / _RUN, self.run_settings)
+        self.folder.claim(self.run_settings)
         return pretrained
 
     def writer(self) -> BundleWriter:
@@ -172,16 +136,14 @@ class Training(ABC):
     def run(self) -> None:
         with joined(self.device) as self.processes:
             # All look before any writes, so that they agree.
-            if not all(self.processes.gather(self._is_complete())):
+            if not all(self.processes.gather(self.is_complete())):
                 self._train_together()
             self.processes.gather(None)
         if not self.processes.is_first:
             return
-        if not self._is_complete():
-            with self.lock():
-                if not (self._is_complete() or self.export()):
+        if not self.is_complete():
+            with self.folder.lock:
+                if not (self.is_complete() or self.export()):
                     return
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
-        for leftover in self.root.glob("*/.*.partial.*"):  # Of a run that was killed while it wrote the bundle.
-            leftover.unlink(missing_ok=True)
+        self.folder.tidy()
         logger.info("%s is complete. %s", self.root, verdict(read_metadata(self.root)["trusseg"]))

@@ -12,6 +12,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 from trusseg.bundle import TRAIN, bundle_root, open_config, read_metadata
 from trusseg.engines.export import is_worse, verdict
 from trusseg.engines.recipe import FINE_TUNING
+from trusseg.engines.run_folder import differences
 from trusseg.engines.stage import StageTrainer
 from trusseg.engines.training import Training
 from trusseg.errors import InputError, one_line, plain_input_errors
@@ -59,7 +60,7 @@ class FineTune(TrainTask):
 
     def _train(self, trainer: Training) -> dict[str, Any]:
         """A stopped run goes on if nothing has changed since."""
-        if (stored := trainer.stored_run()) and trainer.differences(stored):
+        if (stored := trainer.folder.stored_run()) and differences(trainer.run_settings, stored):
             shutil.rmtree(trainer.root)
         paths, epochs = list(trainer.stages.values()), trainer.recipe.epochs
         progress = {"epoch": 0, "total_epochs": len(paths) * epochs}

@@ -195,3 +195,11 @@ def test_a_damaged_structure_gives_a_mask_or_one_line(exported, tmp_path, name):
             assert read_mask(tmp_path / name, 1, image).voxels.shape == image.voxels.shape
         except InputError as error:
             assert str(error).startswith(str(tmp_path)) and "\n" not in str(error)
+
+
+@pytest.mark.parametrize(("other", "overlap"), [(~awkward_mask(), "NO"), (np.ones_like(awkward_mask()), "YES")])
+def test_the_seg_says_whether_its_segments_overlap(tmp_path, save, other, overlap):
+    image = read_image(save(tmp_path / "a.nii", awkward_mask(), oblique(1)))
+    structures = [Structure("Prostate", image.voxels), Structure("Other", other, is_target=True)]
+    write_seg(tmp_path / "seg.dcm", structures, write_derived_series(tmp_path / "images", image), "")
+    assert pydicom.dcmread(tmp_path / "seg.dcm").SegmentsOverlap == overlap

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -16,6 +17,14 @@ _PROSTATE = hd.sr.CodedConcept("41216001", "SCT", "Prostate")
 _REGION = hd.sr.CodedConcept("309825002", "SCT", "Spatial and Relational Concept")
 _TARGET = hd.sr.CodedConcept("228793007", "SCT", "PTV")
 _ARTIFICIAL_INTELLIGENCE = hd.sr.CodedConcept("123110", "DCM", "Artificial Intelligence")
+
+
+class _Masks(np.ndarray):
+    """(frame, row, column, segment). highdicom adds the segments up, by default in 8 bytes a voxel where 1 will do."""
+
+    def sum(self, axis: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        over_segments = self.ndim == 4 and axis == -1
+        return np.asarray(self).sum(axis, **{"dtype": np.uint8 if over_segments else None, **options})
 
 
 def _sources(reference: Reference) -> list[Dataset]:
@@ -65,7 +74,7 @@ def write_seg(path: Path, structures: Sequence[Structure], reference: Reference,
     masks = np.stack([reference.arrange(structure.mask).T[in_file_order] for structure in structures])
     segmentation = hd.seg.Segmentation(
         source_images=_sources(reference),
-        pixel_array=np.moveaxis(masks.astype(np.uint8, copy=False), 0, -1),
+        pixel_array=np.moveaxis(masks.astype(np.uint8, copy=False), 0, -1).view(_Masks),
         segmentation_type="BINARY",
         segment_descriptions=segments,
         series_instance_uid=uid.generate_uid(None),

@@ -3,9 +3,10 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 
-from trusseg import InputError
+from trusseg import InputError, Segmenter
 from trusseg.metrics import dice
 
 
@@ -88,3 +89,13 @@ def test_an_array_needs_its_spacing_and_is_left_unchanged(segmenter, phantom):
         segmenter(voxels)
     segmenter(voxels, (0.5, 0.6, 4))
     assert np.array_equal(voxels, phantom.image.voxels[..., 9:11])
+
+
+@pytest.mark.parametrize("model", ["ensemble", "bcrnn"])
+def test_the_callers_autocast_changes_nothing(scan, model):
+    segmenter = Segmenter(model)
+    with torch.autocast("cpu"):
+        result = segmenter(scan)
+        mask, probability = result.mask, result.probability
+    expected = segmenter(scan)
+    assert np.array_equal(mask, expected.mask) and np.array_equal(probability, expected.probability)

@@ -60,7 +60,8 @@ class Pipeline:
                 f"{image.name}: only the boundary-completion model takes a centre or box; add --model bcrnn"
             )
         crop = [] if hint is None else [crop_hint(hint, image, data["image"].affine.numpy()).to(self.device)]
-        data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network, *crop)[0]
+        with torch.autocast(self.device.type, enabled=False):  # The inferer chooses the precision, not the caller.
+            data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network, *crop)[0]
         return data
 
     def _with_corrections(self, data: Data, image: Image, corrections: Corrections) -> Data:

@@ -54,11 +54,11 @@ def test_submit_train_kill_stop_and_infer_again(serving, tmp_path, phantoms, sav
 
         client.train_start("ensemble", dict(options))
         until(lambda: progress()["epoch"] > killed_at)
-        assert any("resuming" in line for line in client.train_status()["details"])
+        assert any("trained already" in line for line in client.train_status()["details"])
         assert client.train_stop()["status"] == "STOPPED" and np.array_equal(mask("ensemble"), old)
 
         client.train_start("ensemble", dict(options))
-        until(lambda: any("resuming" in line for line in client.train_status().get("details", ())))
+        until(lambda: any("trained already" in line for line in client.train_status().get("details", ())))
         submit(3)  # Users go on working meanwhile.
         until(lambda: client.train_status()["status"] != "RUNNING")
         assert client.train_status()["status"] == "DONE" and "3 held-out cases" in progress()["verdict"]

@@ -39,7 +39,9 @@ def _resampled_chunks(
     count = max(1, _CHUNK_PIXELS // max(slices[0].numel(), size[0] * size[1]))
     for first in range(0, len(slices), count):
         chunk = slice(first, first + count)
-        yield chunk, along_y @ slices[chunk].float().contiguous() @ along_x.T
+        with torch.autocast("cpu", enabled=False):  # The caller's own may be on.
+            resampled = along_y @ slices[chunk].float().contiguous() @ along_x.T
+        yield chunk, resampled
 
 
 def resample_in_plane(volume: MetaTensor, affine: np.ndarray, size: Sequence[int]) -> MetaTensor:

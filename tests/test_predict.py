@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 
@@ -74,6 +75,16 @@ def test_a_name_stays_text(cli, tmp_path, scan):
 def test_a_bad_option_gets_one_line(cli, tmp_path, scan, option, cause):
     status, _, err = cli("predict", scan, "-o", tmp_path, option, "nonsense")
     assert status == 1 and cause in err and len(err.splitlines()) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP")
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 3000), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)])
+def test_idle_threads_give_way_soon_unless_the_user_has_chosen(tmp_path, scan, chosen, spins):
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment |= {"OMP_DISPLAY_ENV": "VERBOSE", **chosen}
+    command = [sys.executable, "-m", "trusseg", "predict", scan, "-o", tmp_path / "out"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 def test_help_needs_no_heavy_import():

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from trusseg.cli import evaluate, install_server, phantom, predict, serve, shape_model, train
+from trusseg.cli.startup import share_cores
 from trusseg.errors import InputError, one_line, plain_input_errors
 from trusseg.version import __version__
 
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    share_cores()
     try:
         with plain_input_errors():
             return options.run(options)

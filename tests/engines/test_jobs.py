@@ -65,3 +65,10 @@ def test_a_job_ends_well_while_another_writes_the_bundle(tmp_path, caplog, job, 
         ending.result()
     assert caplog.text.count("is complete") == 2 and "epoch 1/1" not in caplog.text
     assert sorted(path.name for path in root.iterdir()) == ["configs", "docs", "models"]
+
+
+def test_a_damaged_record_of_the_run_is_named(tmp_path, cli, write_dataset):
+    (tmp_path / "run" / "checkpoints").mkdir(parents=True)
+    (tmp_path / "run" / "checkpoints" / "run.json").write_text("{")
+    status, _, err = cli("train", write_dataset(tmp_path / "data", 2), "-o", tmp_path / "run")
+    assert status == 1 and "checkpoints/run.json" in err

@@ -33,10 +33,11 @@ class RunFolder:
 
     def stored_run(self) -> Settings | None:
         """The settings of the run in the folder, finished or not."""
-        try:
-            begun = read_config(self.root, _RUN)  # First, so that a run which ends meanwhile is not missed.
+        try:  # First, so that a run which ends meanwhile is not missed.
+            begun = read_config(self.root, _RUN) if (self.root / _RUN).exists() else None
         except InputError:
-            begun = None
+            if not (self.root / METADATA).exists():
+                raise
         return read_metadata(self.root)["trusseg"]["training"] if (self.root / METADATA).exists() else begun
 
     def _is_in_use(self) -> bool:

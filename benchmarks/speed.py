@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +50,10 @@ def cold(folder: Path) -> dict[str, float]:
         peaks_gb.append(int(subprocess.check_output(arguments, cwd=folder)) * 1024 / 1e9)
 
     seconds = {name: best_of(2, lambda words=words: run(words)) for name, words in commands.items()}
-    outputs = (["-o", folder / f"out{number}"] for number in count())
 
     def two_at_once() -> None:
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda output: run_trusseg("predict", folder / SCAN, *output), islice(outputs, 2)))
+        with tempfile.TemporaryDirectory() as out, ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda name: run_trusseg("predict", folder / SCAN, "-o", Path(out, name)), "ab"))
 
     seconds["Two `trusseg predict` at once"] = best_of(2, two_at_once)
     return {**seconds, "Peak memory of `predict`, GB": peaks_gb[0], "Of any of these, GB": max(peaks_gb)}

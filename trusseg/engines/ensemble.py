@@ -62,17 +62,18 @@ class EnsembleTrainer(Training):
     def stages(self) -> dict[str, Path]:
         return {f"members.{fold}": self.folder.checkpoints / f"fold_{fold}.pt" for fold in range(FOLDS)}
 
-    def _unfinished(self, folds: Iterable[int]) -> list[int]:
+    def _finished(self, folds: Iterable[int]) -> dict[int, dict[str, Any]]:
+        """The checkpoints of those that have reached their last epoch."""
         paths = list(self.stages.values())
-        epochs = {fold: len(load_checkpoint(paths[fold])["curve"]) if paths[fold].exists() else 0 for fold in folds}
-        return [fold for fold, done in epochs.items() if done < self.recipe.epochs]
+        saved = {fold: load_checkpoint(paths[fold]) for fold in folds if paths[fold].exists()}
+        return {fold: state for fold, state in saved.items() if len(state["curve"]) == self.recipe.epochs}
 
     def train(self) -> None:
         with self.folder.lock:  # The checkpoints stay for as long as one is unfinished, and may go at once otherwise.
-            folds = [] if self.is_complete() else self._unfinished(self.folds)
-        if trained := [fold for fold in self.folds if fold not in folds]:
+            trained = list(self.folds if self.is_complete() else self._finished(self.folds))
+        if trained:
             logger.info("these folds are trained already: %s", trained)
-        if not folds:
+        if not (folds := [fold for fold in self.folds if fold not in trained]):
             return
         stages = list(self.stages.items())
         pretrained = self.claim([stages[fold][1] for fold in folds])
@@ -83,15 +84,15 @@ class EnsembleTrainer(Training):
             self.fit(module, FoldTrainer(*place, inferer=self.inferer, imagenet_weights=pretrained))
 
     def export(self) -> bool:
-        if waiting := self._unfinished(range(FOLDS)):
+        finished = self._finished(range(FOLDS))
+        if waiting := [fold for fold in range(FOLDS) if fold not in finished]:
             logger.info("the bundle will be written when these folds are trained too: %s", waiting)
             return False
         logger.info("scoring each case with the member that did not train on it")
-        finished = {module: load_checkpoint(path) for module, path in self.stages.items()}
         writer, folds = self.writer(), self.dataset.folds(self.recipe.seed)
         network = {"_target_": "trusseg.networks.Ensemble", "members": FOLDS, **self.recipe.architecture}
         pipeline, earlier = (
-            writer.start(network, finished, self.device),
+            writer.start(network, dict(zip(self.stages, finished.values(), strict=True)), self.device),
             self.start and self.start.pipeline(self.device),
         )
         scores, before, agreements = [], [], []

@@ -52,9 +52,13 @@ def held_out_score(case: LabelledCase, data: Data, fold: int) -> CaseScore:
     return score._replace(row={**score.row, "fold": fold})
 
 
+def _gain(details: Mapping[str, Any]) -> float:
+    """A fine-tuned bundle's held-out Dice less that of the model it started from, both as they are printed."""
+    return round(details["out_of_fold"]["dice"], 1) - round(details["before"]["dice"], 1)
+
+
 def is_worse(details: Mapping[str, Any]) -> bool:
-    """Whether a fine-tuned bundle's held-out Dice, as it is printed, is under that of the model it started from."""
-    return "before" in details and round(details["out_of_fold"]["dice"], 1) < round(details["before"]["dice"], 1)
+    return "before" in details and _gain(details) < 0
 
 
 def verdict(details: Mapping[str, Any]) -> str:
@@ -64,7 +68,7 @@ def verdict(details: Mapping[str, Any]) -> str:
     if "before" not in details:
         return f"{opening}: {after:.1f}."
     before = details["before"]["dice"]
-    judgement = "better" if round(after, 1) > round(before, 1) else "no worse"
+    judgement = "better" if _gain(details) > 0 else "no worse"
     if is_worse(details):
         judgement = "WORSE: keep using the one it started from"
     return f"{opening}: {before:.1f} before, {after:.1f} after. The new model is {judgement}."

@@ -24,4 +24,5 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16. Emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # Public only after PyTorch 2.8.
+    has_instructions = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # Public only after PyTorch 2.8.
+    return has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA may forbid them.

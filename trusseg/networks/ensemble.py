@@ -1,4 +1,4 @@
-"""The members as one module with one weights file, and how it is run over a volume."""
+"""The members as one module with one weights file."""
 
 import copy
 from collections.abc import Callable
@@ -6,13 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from monai.data import MetaTensor
-from monai.inferers import Inferer
 from torch import nn
 
-from trusseg.networks.frozen import freeze
 from trusseg.networks.multiscale import MultiScaleNet
-from trusseg.networks.zones import as_channels
+from trusseg.networks.zones import constant_channels
 from trusseg.runtime.errors import InputError, one_line
 
 
@@ -30,21 +27,19 @@ class Ensemble(nn.Module):
         self.members: Any = nn.ModuleList([first, *(copy.deepcopy(first) for _ in range(members - 1))])
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        outlines, zones, further = [], [], []
-        for member in self.members:
-            levels = member.encode(image)
-            outlines.append(member.at_full_size(member.head(member.decode(levels))))
-            if member.zone_head is not None:
-                zones.append(member.zone_head(levels[-1]).softmax(dim=1))
-            if member.branch is not None:
-                further.append(member.branch(levels))
-        probabilities = torch.cat(outlines, dim=1).sigmoid()
-        if len(zones) > 0:
-            probabilities = as_channels(probabilities, torch.stack(zones).mean(dim=0))
-        if len(further) > 0:
-            logits = self.members[0].at_full_size(torch.cat(further, dim=1))
-            probabilities = torch.cat([probabilities, logits.sigmoid()], dim=1)
-        return probabilities
+        """Every member looks at every slice."""
+        return self.probabilities([member.heads(image) for member in self.members])
+
+    def probabilities(self, heads: list[tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+        """The output, from what each member's `heads` gives."""
+        first = self.members[0]
+        channels = [first.at_full_size(maps[:, :1]).sigmoid() for maps, _ in heads]
+        if first.zone_head is not None:
+            mean_zones = torch.stack([zones.softmax(dim=1) for _, zones in heads]).mean(dim=0)
+            channels.append(constant_channels(mean_zones, like=channels[0]))
+        if first.branch is not None:
+            channels += [first.at_full_size(maps[:, 1:]).sigmoid() for maps, _ in heads]
+        return torch.cat(channels, dim=1)
 
 
 class CustomEnsemble(nn.Module):
@@ -72,46 +67,3 @@ def load_weights(network: nn.Module, path: str | Path) -> nn.Module:
             f"{path}: these weights are damaged or not this network's ({one_line(error)[:160]}); copy the bundle again"
         ) from error
     return network.eval()
-
-
-def _parameters(network: nn.Module) -> list[nn.Parameter]:
-    """As `network.parameters()`, in a fraction of its time, which matters when each call is for one live frame."""
-    modules, parameters = [network], []
-    for module in modules:
-        modules += [child for child in module._modules.values() if child is not None]
-        parameters += [tensor for tensor in module._parameters.values() if tensor is not None]
-    return parameters
-
-
-class AxialInferer(Inferer):
-    """Runs a 2D network over the slices of (B, 1, X, Y, Z) volumes, in batches of about `batch_pixels`.
-
-    The result, (B, channels, X, Y, Z), is on the CPU. A pixel gets 0 if its slice is black all over.
-    """
-
-    def __init__(self, *, batch_pixels: int = 2**17) -> None:
-        super().__init__()
-        self.batch_pixels = batch_pixels
-        self._frozen: tuple[object, Callable[..., Any]] | None = None
-
-    def _fastest(self, network: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-        """The frozen twin, made again if the weights have been loaded, trained or moved since."""
-        if not isinstance(network, nn.Module) or network.training:
-            return network
-        state = [(tensor.data_ptr(), tensor.is_inference() or tensor._version) for tensor in _parameters(network)]
-        if (frozen := self._frozen) is None or frozen[0] != state:
-            frozen = self._frozen = state, freeze(network, device)
-        return frozen[1]
-
-    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
-        volumes, _, width, height, depth = inputs.shape
-        slices = inputs.as_subclass(torch.Tensor).movedim(4, 1).flatten(0, 1)
-        count = max(1, self.batch_pixels * (16 if slices.is_cuda else 1) // (width * height))
-        network = self._fastest(network, slices.device)
-        with torch.no_grad():
-            outputs = [
-                (network(batch, *args, **kwargs) * (batch.amax(dim=(1, 2, 3), keepdim=True) > 0)).cpu()
-                for batch in slices.split(count)
-            ]
-        result = torch.cat(outputs).unflatten(0, (volumes, depth)).movedim(1, 4)
-        return MetaTensor(result).copy_meta_from(inputs) if isinstance(inputs, MetaTensor) else result

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from trusseg.networks.resnet import RESNET_WIDTHS, ResNetStage, resnet_stages
-from trusseg.networks.zones import ZoneHead, as_channels
+from trusseg.networks.zones import ZoneHead, as_channels, constant_channels
 
 INPUT_KERNELS = (3, 5, 7, 9, 11)
 LEVELS = len(INPUT_KERNELS)
@@ -29,11 +29,20 @@ def _unit(*conv_args: int, batch_norm: bool, slope: float) -> nn.Module:
     return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels) if batch_norm else nn.Identity(), _activation(slope))
 
 
+class Halve(nn.Module):
+    """The mean of each 2 x 2 pixels. As a convolution it is several times faster than `AvgPool2d` on few channels."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        """From (N, C, X, Y) to (N, C, X / 2, Y / 2)."""
+        channels = features.shape[1]
+        return F.conv2d(features, features.new_full([channels, 1, 2, 2], 0.25), stride=2, groups=channels)
+
+
 def _input_tap(level: int, width: int, unit: Unit) -> nn.Module:
     """Features straight from the image. Pools first where the stride would skip pixels."""
     kernel, stride = INPUT_KERNELS[level], 2**level
     if stride > kernel:
-        return nn.Sequential(nn.AvgPool2d(2), unit(1, width, kernel, stride // 2, kernel // 2))
+        return nn.Sequential(Halve(), unit(1, width, kernel, stride // 2, kernel // 2))
     return unit(1, width, kernel, stride, kernel // 2)
 
 
@@ -80,7 +89,7 @@ class EncoderLevel(nn.Module):
         both = torch.cat([self.input_tap(image), self.forwarded(finer)], dim=1)
         features = self.after_join(self.join(both))
         if self.descend is not None:
-            features = features + self.descend(previous)
+            features += self.descend(previous)
         return self.blocks(features)
 
 
@@ -168,6 +177,7 @@ class MultiScaleNet(nn.Module):
             EncoderLevel(widths[:level], widths[level], tap_widths[level - 1], unit, stages[level - 1], after_join)
             for level in range(1, LEVELS)
         )
+        self.halve = Halve()
         self.decoder = nn.ModuleList(
             DecoderLevel(coarse, skip, width, unit, after_join, residual_decoder)
             for (coarse, width), skip in zip(pairwise([widths[-1], *decoder_widths]), widths[-2::-1], strict=False)
@@ -188,7 +198,7 @@ class MultiScaleNet(nn.Module):
         levels = [finer]
         for index, level in enumerate(self.encoder):
             if index:
-                finer = torch.cat([F.avg_pool2d(finer, 2), levels[-1]], dim=1)
+                finer = torch.cat([self.halve(finer), levels[-1]], dim=1)
             levels.append(level(image, finer, levels[-1] if index else image))
         return levels
 
@@ -208,15 +218,27 @@ class MultiScaleNet(nn.Module):
         """Interpolate the head's outputs to the input's size."""
         return F.interpolate(outputs.float(), scale_factor=float(self.output_stride), mode="bilinear")
 
+    def heads(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits in their smallest form, as float32.
+
+        Returns:
+            A map of the outline and of each further structure, at the decoder's resolution; and the zones' (N, 5),
+            or (N, 0) if there are none.
+        """
+        levels = self.encode(image)
+        maps = self.head(self.decode(levels)).float()
+        if self.branch is not None:
+            maps = torch.cat([maps, self.branch(levels).float()], dim=1)
+        zones = maps[:, :0, 0, 0]
+        if self.zone_head is not None:
+            zones = self.zone_head(levels[-1])
+        return maps, zones
+
     def logits(self, image: torch.Tensor) -> torch.Tensor:
         """What `forward` gives, under a name that TorchScript lets a subclass call."""
-        levels = self.encode(image)
-        logits = self.at_full_size(self.head(self.decode(levels)))
-        if self.zone_head is not None:
-            logits = as_channels(logits, self.zone_head(levels[-1]))
-        if self.branch is not None:
-            logits = torch.cat([logits, self.at_full_size(self.branch(levels))], dim=1)
-        return logits
+        maps, zones = self.heads(image)
+        maps = self.at_full_size(maps)
+        return torch.cat([maps[:, :1], constant_channels(zones, maps), maps[:, 1:]], dim=1)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         """The outline's logits, then those of any zones, then those of any further structures."""

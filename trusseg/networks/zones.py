@@ -27,6 +27,11 @@ class ZoneHead(nn.Module):
         return self.output(pooled.flatten(1).relu()).float()
 
 
+def constant_channels(zones: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """(N, 5) values as constant channels, of the size of the (N, C, X, Y) maps `like`: inferers pass on one tensor."""
+    return zones[:, :, None, None].expand(-1, -1, like.shape[2], like.shape[3])
+
+
 def as_channels(maps: torch.Tensor, zones: torch.Tensor) -> torch.Tensor:
-    """Append (N, 5) values to (N, C, X, Y) maps, each as a constant channel, since inferers pass on one tensor."""
-    return torch.cat([maps, zones[:, :, None, None].expand(-1, -1, maps.shape[2], maps.shape[3])], dim=1)
+    """Append (N, 5) values to (N, C, X, Y) maps, each as a constant channel."""
+    return torch.cat([maps, constant_channels(zones, maps)], dim=1)

@@ -114,7 +114,7 @@ class Pipeline:
             )
         crop = [] if hint is None else [crop_hint(hint, image, data["image"].affine.numpy()).to(self.device)]
         with torch.autocast(self.device.type, enabled=False):  # The inferer chooses the precision, not the caller.
-            data["pred"] = self.inferer(data["image"].as_tensor()[None].to(self.device), self.network, *crop)[0]
+            data["pred"] = self.inferer(data["image"][None].to(self.device), self.network, *crop)[0]
         return data
 
     def _automatic_mask(self, automatic: Callable[[], Data], name: str) -> np.ndarray:

@@ -7,6 +7,8 @@ import numpy as np
 
 from trusseg.steps.fan import imaged_range
 
+STEPS_KNOWN = "steps_known"  # In a volume's metadata: whether the distance between slices is known. True if absent.
+
 
 @dataclass(frozen=True, eq=False)
 class Sweep:

@@ -16,7 +16,7 @@ from monai.transforms import MapTransform
 from monai.utils import ImageMetaKey, convert_to_numpy, ensure_tuple
 from nibabel.affines import voxel_sizes
 
-from trusseg.steps.sweep import Sweep
+from trusseg.steps.sweep import STEPS_KNOWN, Sweep
 
 # The defaults of the transforms' `*_key` arguments.
 MEAN = "mean"  # The members' mean probability on the working grid.
@@ -34,8 +34,8 @@ FURTHER = "further"  # By name, each structure after the first, as a `transforms
 FURTHER_EDITS = "further_edits"  # By name, the user's `steps.corrections.Edits` of any of those.
 SOURCE = "source"  # Where `Pipeline` keeps the `Image`. No transform reads it.
 
-# Entries of a volume's metadata, beside MONAI's "filename_or_obj", "original_affine" and "spatial_shape".
-STEPS_KNOWN = "steps_known"  # Whether the distance between slices is known. True if absent.
+# Entries of a volume's metadata, beside MONAI's "filename_or_obj", "original_affine" and "spatial_shape",
+# and `STEPS_KNOWN`.
 REGION = "ultrasound_region"  # The [[start, stop], [start, stop]] of the file's first two axes that holds ultrasound.
 TURNED = "probe_turned"  # Whether Y was flipped, because the probe was in front. False if absent.
 

@@ -14,7 +14,8 @@ from trusseg.geometry.image import Image
 from trusseg.io import to_image
 from trusseg.io.grids import check_same_grid
 from trusseg.io.nifti import grid_header
-from trusseg.transforms.base import REGION, STEPS_KNOWN, Data, array_of, name_of, with_voxels
+from trusseg.steps.sweep import STEPS_KNOWN
+from trusseg.transforms.base import REGION, Data, array_of, name_of, with_voxels
 
 
 def axial_volume(image: Image) -> MetaTensor:

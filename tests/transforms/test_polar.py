@@ -38,7 +38,7 @@ def round_trip(masks, size, start):
     transform = Compose([PolarSerialized(["image", "label"], size=size, start=start)])
     data = transform({"image": masks[:, [0, 0]], "label": masks, "crop": crops_around(masks)})
     assert data["image"].shape == (len(masks), 2, *size)
-    return dice(transform.inverse(data)["label"].numpy() > 0.5, masks.numpy() > 0.5, axis=(1, 2, 3))
+    return np.array([*map(dice, transform.inverse(data)["label"].numpy() > 0.5, masks.numpy() > 0.5)])
 
 
 @given(start=ANGLES)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trusseg.geometry.overlap import dice
+from trusseg.geometry.overlap import slice_dice
 from trusseg.io.dataset import LabelledCase
 from trusseg.scoring.scores import CaseScore
 from trusseg.transforms.base import AGREEMENT, REVIEW, Data
@@ -23,7 +23,7 @@ _TYPICAL_PATIENTS = 5  # Typical values count as much as this many of the user's
 
 def held_out_agreement(masks: np.ndarray, held_out: int) -> np.ndarray:
     """For each Z of (members, X, Y, Z) masks, the held-out member's mean Dice with each of the others."""
-    return np.mean([dice(masks[held_out], other, axis=(0, 1)) for other in np.delete(masks, held_out, axis=0)], axis=0)
+    return np.mean([slice_dice(masks[held_out], other) for other in np.delete(masks, held_out, axis=0)], axis=0)
 
 
 def bounded_gate(gate: float) -> float:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -12,7 +11,12 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     >>> bounding_box(np.array([False, True, False, True]))
     (slice(1, 4, None),)
     """
-    return ndimage.find_objects(mask.view(np.uint8))[0]
+    box = [slice(None)] * mask.ndim
+    for axis in np.argsort(np.abs(mask.strides))[::-1]:  # The axis that is outermost in memory is the quickest to trim.
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        filled = np.flatnonzero(mask[tuple(box)].any(axis=others))
+        box[axis] = slice(int(filled[0]), int(filled[-1]) + 1)
+    return tuple(box)
 
 
 def widened(box: Sequence[slice], margins: Iterable[int]) -> tuple[slice, ...]:

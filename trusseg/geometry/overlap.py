@@ -30,15 +30,28 @@ class SurfaceDistances(NamedTuple):
     mean_mm: float
 
 
-def dice(first: np.ndarray, second: np.ndarray, axis: tuple[int, ...] | None = None) -> Any:
-    """Twice the overlap over the sum of the sizes, over `axis` or everything. Two empty masks score 1.
+def slice_areas(mask: np.ndarray) -> np.ndarray:
+    """How many pixels each Z of an (X, Y, Z) mask has. NumPy counts many times faster when it is given no axis."""
+    return np.array([np.count_nonzero(plane) for plane in mask.transpose(2, 0, 1)], int)
 
-    >>> float(dice(np.array([True, True, False]), np.array([False, True, True])))
+
+def _dice_of_counts(shared: Any, total: Any) -> Any:
+    return (2 * shared + (total == 0)) / np.maximum(total, 1)
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    """Twice the overlap over the sum of the sizes. Two empty masks score 1.
+
+    >>> dice(np.array([True, True, False]), np.array([False, True, True]))
     0.5
     """
-    total = np.count_nonzero(first, axis) + np.count_nonzero(second, axis)
-    shared = np.count_nonzero(first & second, axis)
-    return (2 * shared + (total == 0)) / np.maximum(total, 1)
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(_dice_of_counts(np.count_nonzero(first & second), total))
+
+
+def slice_dice(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`dice` for each Z of two (X, Y, Z) masks."""
+    return _dice_of_counts(slice_areas(first & second), slice_areas(first) + slice_areas(second))
 
 
 def overlap_ratios(prediction: np.ndarray, truth: np.ndarray) -> OverlapRatios:

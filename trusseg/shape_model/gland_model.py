@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from trusseg.geometry.boxes import bounding_box, widened
+
 DEGREE = 8
 _DEGREES = np.repeat(np.arange(DEGREE + 1), 2 * np.arange(DEGREE + 1) + 1)
 _ORDERS = np.arange(len(_DEGREES)) - _DEGREES * (_DEGREES + 1)
@@ -39,10 +41,12 @@ class Surface(NamedTuple):
 
     def signed_distance(self, shape: Sequence[int], spacing_mm: np.ndarray) -> np.ndarray:
         """From each voxel to the surface along the ray from the centre, negative inside."""
-        axes = zip(np.ogrid[tuple(map(slice, shape))], spacing_mm, self.centre_mm, strict=True)
-        x, y, z = ((index * step - centre).astype(np.float32) for index, step, centre in axes)
+        axes = zip(shape, spacing_mm, self.centre_mm, strict=True)
+        x, y, z = ((np.arange(size) * step - centre).astype(np.float32) for size, step, centre in axes)
+        z, x, y = np.ix_(z, x, y)  # Each slice is whole in memory, as in the networks' maps.
         radii = np.exp(_harmonics() @ self.coefficients).astype(np.float32)
-        return np.sqrt(x**2 + y**2 + z**2) - radii[_direction(x, y, z)]
+        distance = np.sqrt(x**2 + y**2 + z**2) - radii.take(_direction(x, y, z))
+        return distance.transpose(1, 2, 0)
 
 
 @cache
@@ -71,8 +75,9 @@ def _smooth_variances(size: float) -> np.ndarray:
 def boundary_of(probability: np.ndarray, spacing_mm: np.ndarray) -> Boundary:
     """Crossings between neighbouring voxels. The edges of the volume give none: the gland may go on there."""
     inside, parts = probability > 0.5, []
+    box = widened(bounding_box(inside), [1, 1, 1]) if inside.any() else (slice(0, 1),) * 3
     for axis, step in enumerate(np.eye(3, dtype=int)):
-        before = np.argwhere(np.diff(inside, axis=axis))
+        before = np.argwhere(np.diff(inside[box], axis=axis)) + np.array([side.start for side in box])
         first, second = probability[tuple(before.T)].astype(float), probability[tuple((before + step).T)]
         points = (before + step * ((first - 0.5) / (first - second))[:, None]) * spacing_mm
         error, area = spacing_mm[axis] / np.sqrt(12), spacing_mm.prod() / spacing_mm[axis]

@@ -5,9 +5,10 @@ The constants were chosen on patients that the networks had not seen, and on swe
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import expit, logit
 
-from trusseg.geometry.overlap import dice
+from trusseg.geometry.boxes import bounding_box, widened
+from trusseg.geometry.logistic import to_logit, to_probability
+from trusseg.geometry.overlap import dice, slice_areas
 from trusseg.shape_model.gland_model import Boundary, GlandModel, boundary_of, fit_surface
 
 # A boundary point's error: a floor, more as its slice's agreement falls, and more as its neighbourhood gets hazy.
@@ -42,13 +43,14 @@ def _run_on(areas: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def _with_errors(
-    boundary: Boundary, uncertainty: np.ndarray, agreement: np.ndarray, spacing_mm: np.ndarray
+    boundary: Boundary, box: tuple[slice, ...], uncertainty: np.ndarray, agreement: np.ndarray, spacing_mm: np.ndarray
 ) -> Boundary:
+    """Add to each point's error what the networks' doubt around it implies. `box` is the gland's."""
     at = (boundary.points_mm / spacing_mm).T
     window = round(_HAZE_WINDOW_MM / spacing_mm[0])
-    haze = ndimage.map_coordinates(
-        ndimage.uniform_filter(uncertainty, window, axes=(0, 1)), at, order=0, mode="nearest"
-    )
+    around_gland = widened(box, [window, window, 1])
+    smoothed = ndimage.uniform_filter(uncertainty[around_gland], window, axes=(0, 1))
+    haze = ndimage.map_coordinates(smoothed, at - [[side.start] for side in around_gland], order=0, mode="nearest")
     disagreement = np.interp(at[2], np.arange(len(agreement)), 1 - agreement)
     error_mm = _LEAST_ERROR_MM + _DISAGREEMENT_MM * disagreement + _HAZE_MM * (haze / _HAZE_UNIT) ** 3
     return boundary._replace(error_mm=np.hypot(boundary.error_mm, error_mm))
@@ -69,7 +71,7 @@ def refine_gland(
     Unless the map `has_ends` already, slices on which the networks draw on past the gland are cleared.
     """
     inside = probability > 0.5
-    areas = inside.sum(axis=(0, 1))
+    areas = slice_areas(inside)
     positions = np.zeros(len(areas)) if has_ends else ellipsoid_positions(areas, agreement)
     run_on, gaps = _run_on(areas, positions), ndimage.binary_fill_holes(areas > 0) & (areas == 0)
     agreement = np.where(run_on | gaps, 0, agreement)  # Agreeing on these is no comfort.
@@ -79,17 +81,18 @@ def refine_gland(
     unchanged = probability, np.zeros(len(agreement), bool)
     if not len(boundary.points_mm):
         return unchanged
-    surface = fit_surface(model, _with_errors(boundary, uncertainty, agreement, spacing_mm), _PATCH_MM2)
+    boundary = _with_errors(boundary, bounding_box(inside), uncertainty, agreement, spacing_mm)
+    surface = fit_surface(model, boundary, _PATCH_MM2)
     distance = surface.signed_distance(probability.shape, spacing_mm)
     if dice(distance < 0, inside) < _LEAST_SUPPORT:
         return unchanged
     strays = np.where(inside, distance, -distance).max(axis=(0, 1)) > _TOLERANCE_MM
     changed = strays | ((agreement < gate) & ((areas > 0) | (distance.min(axis=(0, 1)) < _TOLERANCE_MM)))
-    evidence = logit(probability[..., changed]).clip(-_MOST_LOGIT, _MOST_LOGIT) * agreement[changed] ** 2
-    refined = probability.copy()
-    refined[..., changed] = expit(evidence - distance[..., changed] / _SURFACE_MM)
+    evidence = to_logit(probability[..., changed], _MOST_LOGIT) * agreement[changed].astype(np.float32) ** 2
+    refined = probability.copy(order="K")
+    refined[..., changed] = to_probability(evidence - distance[..., changed] / _SURFACE_MM)
     # Only a run-on is the surface's to remove: its own ends are extrapolated, and often short.
-    erased = ~run_on & ((refined > 0.5).sum(axis=(0, 1)) < _LEAST_KEPT * areas)
+    erased = ~run_on & (slice_areas(refined > 0.5) < _LEAST_KEPT * areas)
     refined[..., erased], changed[erased] = probability[..., erased], False
     too_far = run_on & (np.abs(positions) > _FURTHEST_END)
     refined[..., too_far] = 0

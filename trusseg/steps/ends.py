@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from scipy.special import softmax
 
+from trusseg.runtime.threads import one_blas_thread
 from trusseg.steps.zones import zone_shares
 
 # A slice's area over the largest, from apex (0) to base (1): about the 10th, 50th and 90th percentile of real glands.
@@ -87,7 +88,9 @@ def _correlate(evidence: np.ndarray, z_mm: np.ndarray, template: np.ndarray, ape
     rows = np.round(z_mm - apexes_mm[0] - _OFFSETS_MM[0]).astype(int)
     near = (rows >= 0) & (rows < len(by_millimetre))
     np.add.at(by_millimetre, rows[near], evidence[near])
-    return np.tensordot(sliding_window_view(by_millimetre, len(_OFFSETS_MM), axis=0), template, ([2, 1], [1, 2]))
+    windows = sliding_window_view(by_millimetre, len(_OFFSETS_MM), axis=0)
+    with one_blas_thread():
+        return np.tensordot(windows, template, ([2, 1], [1, 2]))
 
 
 def _scores(

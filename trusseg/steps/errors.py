@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import ndtr
 
+from trusseg.geometry.overlap import slice_areas
 from trusseg.steps.ends import Ends
 from trusseg.steps.fusion import kohavi_wolpert
 
@@ -27,7 +28,7 @@ _END_RADIUS_MM = 8  # Of a gland's last slice, which is about how far off an emp
 
 def _radii_mm(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """Of the circles that are as large as each slice."""
-    return np.sqrt(np.count_nonzero(mask, axis=(0, 1)) * spacing_mm[:2].prod() / np.pi)
+    return np.sqrt(slice_areas(mask) * spacing_mm[:2].prod() / np.pi)
 
 
 def _doubt_of_ends(ends: Ends | None, z_mm: np.ndarray) -> np.ndarray:
@@ -45,7 +46,7 @@ def signs_of_error(
     radii_mm = _radii_mm(mask, spacing_mm)
     per_outline = spacing_mm[:2].prod() / (2 * np.pi * np.maximum(radii_mm, _END_RADIUS_MM))
     blur_mm = np.minimum(kohavi_wolpert(mean).sum(axis=(0, 1)) * per_outline, _MOST_MM)
-    departure_mm = np.minimum(np.count_nonzero(mask != (mean > 0.5), axis=(0, 1)) * per_outline, _MOST_MM)
+    departure_mm = np.minimum(slice_areas(mask != (mean > 0.5)) * per_outline, _MOST_MM)
     nearby_mm, taper = blur_mm, np.zeros(len(radii_mm))
     if is_volume:
         sigma = min(_NEARBY_MM / spacing_mm[2], len(radii_mm))

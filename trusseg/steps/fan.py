@@ -9,13 +9,19 @@ _ECHO_LEVEL = 0.05  # Of the brightest tissue; anything darker is background.
 _SMALLEST_PIECE = 0.25  # Of the largest; shadows can cut a fan in pieces.
 
 
+def _percentile(ordered: np.ndarray, percent: float) -> np.float32:
+    """What `np.percentile` gives for sorted values. NumPy sorts a volume in less time than it takes a percentile."""
+    rank, share = divmod(percent / 100 * (len(ordered) - 1), 1)
+    return np.float32(np.interp(share, [0, 1], ordered.take([int(rank), int(rank) + 1], mode="clip")))
+
+
 def subtract_black(voxels: np.ndarray) -> np.ndarray:
     """A float32 copy of an image of any shape, in which black, its first percentile, is exactly 0."""
     voxels = voxels.astype(np.float32, copy=False)
-    rounding = 1e-5 * np.abs(voxels).max()  # What resampling leaves of a constant image.
-    voxels = voxels - np.percentile(voxels, 1)
-    voxels[voxels <= rounding] = 0
-    return voxels
+    ordered = np.sort(voxels.ravel("K"))
+    rounding = 1e-5 * np.abs(ordered[[0, -1]]).max()  # What resampling leaves of a constant image.
+    voxels = voxels - _percentile(ordered, 1)
+    return np.where(voxels > rounding, voxels, 0)
 
 
 def _convex_hull(mask: np.ndarray, margin: float) -> np.ndarray:
@@ -41,12 +47,13 @@ def find_fan(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
 
 def normalize_echoes(voxels: np.ndarray, percentile: float, ceiling: float) -> np.ndarray:
     """Scale an image whose black is 0, so that the `percentile` of its echoes becomes 1, and clip it at `ceiling`."""
-    echoes = voxels[voxels > 0]
+    values = voxels.ravel("K")
+    echoes = np.sort(values[values > 0])
     if not echoes.size:
         return voxels
     # Near-black counts as background, whether the file holds exact zeros there or compression noise.
-    echoes = echoes[echoes > _ECHO_LEVEL * np.percentile(echoes, percentile)]
-    return np.minimum(voxels / np.float32(np.percentile(echoes, percentile)), ceiling)
+    echoes = echoes[echoes > _ECHO_LEVEL * _percentile(echoes, percentile)]
+    return np.minimum(voxels / _percentile(echoes, percentile), ceiling)
 
 
 def has_echoes(slices: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from trusseg.geometry.boxes import bounding_box
-from trusseg.geometry.overlap import dice
+from trusseg.geometry.overlap import slice_areas, slice_dice
 from trusseg.steps.ends import Ends
 from trusseg.steps.errors import expected_dice, expected_errors_mm, signs_of_error
 from trusseg.steps.fusion import kohavi_wolpert
@@ -86,7 +86,7 @@ class Prediction:
     @cached_property
     def areas(self) -> np.ndarray:
         """Of each slice, in pixels."""
-        return np.count_nonzero(self.mask, axis=(0, 1))
+        return slice_areas(self.mask)
 
 
 def share_on_the_edge(mask: np.ndarray, sweep: Sweep) -> np.ndarray:
@@ -148,8 +148,8 @@ def review_structure(found: Prediction, sweep: Sweep, limits: Limits) -> Review:
     else:
         signs = signs_of_error(found.mask, found.mean, sweep.spacing_mm, sweep.is_volume, found.ends)
         errors_mm = limits.error_scale * expected_errors_mm(signs, outlined) * ~found.corrected
-        slice_dice, case_dice = expected_dice(errors_mm, found.mask, sweep.spacing_mm)
-        poor = slice_dice < POOR_SLICE
+        by_slice, case_dice = expected_dice(errors_mm, found.mask, sweep.spacing_mm)
+        poor = by_slice < POOR_SLICE
         flags = {
             LOW_AGREEMENT: poor & outlined & disagree,
             NEAR_AN_END: poor & outlined & near_an_end,
@@ -159,7 +159,7 @@ def review_structure(found: Prediction, sweep: Sweep, limits: Limits) -> Review:
         case = [LIKELY_POOR] if case_dice < POOR_CASE else []
     is_judged = outlined | (found.ends is None)  # Past the ends, the networks' outlines are expected to go.
     flags |= {
-        RESHAPED: is_judged & (dice(found.mask, found.mean > 0.5, axis=(0, 1)) < _RESHAPED_DICE),
+        RESHAPED: is_judged & (slice_dice(found.mask, found.mean > 0.5) < _RESHAPED_DICE),
         CUT_OFF: share_on_the_edge(found.mask, sweep) > ON_THE_EDGE if is_gland else np.zeros_like(outlined),
         GAP: ndimage.binary_fill_holes(outlined) & ~outlined & sweep.is_volume,
         NO_GLAND: ~outlined & (not sweep.is_volume or not outlined.any()),

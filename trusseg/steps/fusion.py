@@ -4,12 +4,12 @@ from itertools import combinations
 
 import numpy as np
 
-from trusseg.geometry.overlap import dice
+from trusseg.geometry.overlap import slice_dice
 
 
 def pairwise_agreement(masks: np.ndarray) -> np.ndarray:
     """Mean pairwise Dice of (members, X, Y, Z) masks for each Z (section 2.2.4). Two empty masks agree fully."""
-    pairs = [dice(first, second, axis=(0, 1)) for first, second in combinations(masks, 2)]
+    pairs = [slice_dice(first, second) for first, second in combinations(masks, 2)]
     return np.mean(pairs, axis=0) if pairs else np.ones(masks.shape[-1])
 
 

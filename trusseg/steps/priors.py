@@ -6,7 +6,7 @@ Volumes are (X, Y, Z) on the working grid.
 import numpy as np
 from scipy import ndimage
 
-from trusseg.geometry.overlap import dice
+from trusseg.geometry.overlap import slice_dice
 from trusseg.steps.cleaning import keep_one_gland, smooth_across_slices, without_specks
 from trusseg.steps.flags import LOW_AGREEMENT, Prediction, Review
 from trusseg.steps.sweep import Sweep
@@ -46,7 +46,7 @@ def apply_prior(prior: str, probability: np.ndarray, sweep: Sweep, drawn: np.nda
 def review_further(found: Prediction, sweep: Sweep, gate: float) -> Review:
     """The reasons to look again at a structure beside the gland."""
     outlined = found.areas > 0
-    overruled = dice(found.mask, found.mean > 0.5, axis=(0, 1)) < _OVERRULED_DICE
+    overruled = slice_dice(found.mask, found.mean > 0.5) < _OVERRULED_DICE
     flags = {
         LOW_AGREEMENT: outlined & (found.agreement < gate),
         OVERRULED: outlined & overruled,

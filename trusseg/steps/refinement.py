@@ -25,7 +25,7 @@ def fit_slices(
 
     Slices that are not `ordered` along the gland all take the mid-gland model.
     """
-    initial, fitted = probability > 0.5, probability.copy()
+    initial, fitted = probability > 0.5, probability.copy(order="K")
     areas = initial.sum(axis=(0, 1))
     regions = gland_regions(areas > 0) if ordered else ["mid"] * len(areas)
     changed = chosen & (areas >= _SMALLEST_FIT_PIXELS)
@@ -61,7 +61,7 @@ def refine_shape(
         return probability, changed
     if method == "paper" or not sweep.has_surface:
         return fit_slices(probability, 1 - uncertainty, agreement < gate, sweep.is_volume, shapes)
-    imaged, refined = sweep.imaged, probability.copy()
+    imaged, refined = sweep.imaged, probability.copy(order="K")
     refined[..., imaged], changed[imaged] = refine_gland(
         probability[..., imaged],
         uncertainty[..., imaged],
@@ -92,7 +92,7 @@ def follow_corrections(
 
     Specks are put in too, but nothing follows them.
     """
-    imaged, followed = sweep.imaged, probability.copy()
+    imaged, followed = sweep.imaged, probability.copy(order="K")
     if shapes is not None and sweep.has_surface and not given.all():
         outlines = _without_specks(drawn * given, sweep.spacing_mm)
         only_specks = drawn.any(axis=(0, 1)) & (outlines.max(axis=(0, 1)) <= 0.5)
@@ -110,7 +110,7 @@ def follow_corrections(
 
 def close_slices(probability: np.ndarray, model: ActiveShapeModel) -> np.ndarray:
     """Replace each slice that has an outline by the active shape model's fit to it (Yang et al. 2017)."""
-    closed = probability.copy()
+    closed = probability.copy(order="K")
     areas = (probability > 0.5).sum(axis=(0, 1))
     for z in np.flatnonzero(areas >= _SMALLEST_FIT_PIXELS):
         closed[..., z] = soft_fill(fit_active_shape(model, probability[..., z]), probability.shape[:2])

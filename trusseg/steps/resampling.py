@@ -1,20 +1,19 @@
 """To the working grid and back, in the axial plane only: slices are never interpolated.
 
 Volumes are (X, Y, Z), and affines go from voxel indices to RAS millimetres. The two grids of any function here share
-their slices, and differ within a slice by scale, shift and flips. PyTorch does the matrix products, on the threads
-that the networks use next.
+their slices, and differ within a slice by scale, shift and flips.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from scipy.sparse import csr_array
 
 from trusseg.geometry.boxes import bounding_box
 from trusseg.geometry.image import Image
 
-_CHUNK_PIXELS = 2**21
+_CHUNK_PIXELS = 2**18  # As floats, these fit the CPU's cache.
 
 
 def square_pixel_grid(size: Sequence[int], affine: np.ndarray, pixel_mm: float) -> tuple[np.ndarray, list[int]]:
@@ -42,7 +41,7 @@ def _is_inside(positions: np.ndarray, old_size: int) -> np.ndarray:
     return np.abs(positions - (old_size - 1) / 2) <= old_size / 2 + 1e-6
 
 
-def _tent_weights(positions: np.ndarray, step: float, old_size: int) -> torch.Tensor:
+def _tent_weights(positions: np.ndarray, step: float, old_size: int) -> csr_array:
     """The (new, old) matrix that samples at `positions`; zero where they are outside the old grid.
 
     The tent is as wide as the coarser of the two pixels: linear interpolation upwards, a low-pass filter downwards.
@@ -50,7 +49,14 @@ def _tent_weights(positions: np.ndarray, step: float, old_size: int) -> torch.Te
     distances = np.abs(positions[:, None] - np.arange(old_size))
     weights = np.clip(1 - distances / max(step, 1), 0, None)
     weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
-    return torch.from_numpy(weights * _is_inside(positions, old_size)[:, None]).float()
+    return csr_array(weights * _is_inside(positions, old_size)[:, None], dtype=np.float32)
+
+
+def _along(weights: csr_array, values: np.ndarray, axis: int) -> np.ndarray:
+    """Resample one axis of `values` with (new, old) `weights`, as float32."""
+    rows = np.ascontiguousarray(values.swapaxes(0, axis), np.float32)
+    resampled = weights @ rows.reshape(len(rows), -1)
+    return resampled.reshape(-1, *rows.shape[1:]).swapaxes(0, axis)
 
 
 def _resampled_chunks(
@@ -63,17 +69,20 @@ def _resampled_chunks(
     count = max(1, _CHUNK_PIXELS // max(slices[0].size, size[0] * size[1]))
     for first in range(0, len(slices), count):
         chunk = slice(first, first + count)
-        values = torch.from_numpy(np.array(slices[chunk], np.float32, order="C"))
-        with torch.autocast("cpu", enabled=False):  # The caller's own may be on.
-            resampled = along_y @ values @ along_x.T
-        yield chunk, resampled.numpy()
+        if size[1] < voxels.shape[1]:  # Y goes on the finer grid, where its rows are whole in memory.
+            yield chunk, _along(along_x, _along(along_y, slices[chunk], 1), 2)
+        else:
+            yield chunk, _along(along_y, _along(along_x, slices[chunk], 2), 1)
 
 
 def resample_in_plane(
     voxels: np.ndarray, affine: np.ndarray, new_affine: np.ndarray, size: Sequence[int]
 ) -> np.ndarray:
     """Interpolate to a grid of `size` (X, Y), with anti-aliasing, as float32. A mask gives the share that it covers."""
-    return np.concatenate([values for _, values in _resampled_chunks(voxels, affine, new_affine, size)]).T
+    resampled = np.empty((*size, voxels.shape[2]), np.float32, order="F")
+    for chunk, values in _resampled_chunks(voxels, affine, new_affine, size):
+        resampled[..., chunk] = values.T
+    return resampled
 
 
 def nearest_in_plane(voxels: np.ndarray, affine: np.ndarray, new_affine: np.ndarray, size: Sequence[int]) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import expit, logit
 
 from trusseg.geometry.boxes import bounding_box, widened
+from trusseg.geometry.logistic import to_logit, to_probability
+from trusseg.geometry.overlap import slice_areas
 from trusseg.shape_model.spreading import signed_distance
 from trusseg.steps.ends import Ends, area_profile
 
@@ -18,11 +19,11 @@ _SLACK = 0.03  # An area this close to the profile is left alone.
 def _resized(probability: np.ndarray, guide: np.ndarray, pixels: int, spacing_mm: np.ndarray) -> np.ndarray:
     """The (X, Y) map of the `pixels` that the networks favour most and that lie deepest within the `guide` mask."""
     box = widened(bounding_box(guide), [round(np.sqrt(pixels) / 2) + 3] * 2)
-    scores = logit(probability[box].clip(expit(-_MOST_LOGIT), expit(_MOST_LOGIT)))
+    scores = to_logit(probability[box], _MOST_LOGIT)
     scores = ndimage.gaussian_filter(scores, 1.5) - signed_distance(guide[box], spacing_mm) / _LOGIT_MM
     level = np.quantile(scores, max(1 - pixels / scores.size, 0))
     resized = np.zeros_like(probability)
-    resized[box] = expit(2 * (scores - level))
+    resized[box] = to_probability(2 * (scores - level))
     return resized
 
 
@@ -39,7 +40,7 @@ def fit_to_ends(probability: np.ndarray, ends: Ends, spacing_mm: np.ndarray, *, 
         return fitted
     small, usual, large = area_profile(ends.positions(z_mm))
     inside = fitted > min(0.5, fitted.max() / 2)
-    areas = inside.sum(axis=(0, 1))
+    areas = slice_areas(inside)
     widest = int(np.argmax(areas * usual))
     largest = max(areas[widest], np.quantile((areas / usual)[within & (usual > 0.75 * usual[within].max())], 0.5))
     least, most = (small * largest, large * largest) if taper else (0 * small, np.inf * large)

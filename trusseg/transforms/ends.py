@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from monai.config import KeysCollection
 
+from trusseg.geometry.overlap import slice_areas
 from trusseg.steps.ends import find_ends, given_ends, is_gland
 from trusseg.steps.fan import has_echoes
 from trusseg.steps.zones import ZONES as ZONE_NAMES
@@ -73,7 +74,7 @@ class FindEndsd(PredictionTransform):
         z_mm = np.arange(len(imaged)) * step_mm
         for key, zones_key, ends_key, extent_key in self.key_iterator(result, *self.other_keys):
             probability, zones, ends = one_channel(data, key), np.asarray(data[zones_key]), None
-            areas_mm2 = np.count_nonzero(probability > 0.5, axis=(0, 1)) * sweep.spacing_mm[:2].prod()
+            areas_mm2 = slice_areas(probability > 0.5) * sweep.spacing_mm[:2].prod()
             kept = is_gland(zones) & (areas_mm2 > 0)
             if ends_key in data:
                 ends = given_ends(data[ends_key], step_mm)

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import torch
 from monai.config import KeysCollection
 
 from trusseg.steps.fusion import pairwise_agreement
@@ -38,8 +37,8 @@ class FuseMembersd(PredictionTransform):
         result = dict(data)
         for key, mean_key, agreement_key in self.key_iterator(result, self.mean_keys, self.agreement_keys):
             members = array_of(data[key])
-            mean = torch.from_numpy(members[: self.voters]).mean(dim=0, keepdim=True)
+            mean = members[: self.voters].mean(axis=0, keepdims=True)
             result[agreement_key] = pairwise_agreement(members > 0.5)
             result[mean_key] = with_voxels(data[self.image_key], mean)
-            result[key] = with_voxels(data[self.image_key], mean.clone())
+            result[key] = with_voxels(data[self.image_key], mean.copy(order="K"))
         return result

@@ -1,14 +1,13 @@
 """Shape refinement of the gland, on the working grid."""
 
 from collections.abc import Hashable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 from monai.config import KeysCollection
-from threadpoolctl import ThreadpoolController
 
 from trusseg.runtime.errors import InputError
+from trusseg.runtime.threads import one_blas_thread
 from trusseg.shape_model.active_shape import ActiveShapeModel
 from trusseg.shape_model.shapes import Shapes
 from trusseg.steps.cleaning import without_specks
@@ -36,9 +35,6 @@ from trusseg.transforms.base import (
 )
 from trusseg.transforms.cleaning import ChannelTransform
 from trusseg.transforms.loading import input_grid
-
-# The fits are too small to gain by BLAS's threads, which then spin on the cores that PyTorch needs next.
-_on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class RefineShaped(PredictionTransform):
@@ -100,7 +96,7 @@ class RefineShaped(PredictionTransform):
             given = corrected_slices(data, fixed_key, self.image_key)
             users_ends = given_ends(data[ends_key], sweep.spacing_mm[2]) if ends_key in data else None
             ends = users_ends or data.get(extent_key)
-            with _on_one_thread():
+            with one_blas_thread():
                 probability, changed = refine_shape(
                     before,
                     uncertainty,
@@ -139,5 +135,5 @@ class CloseWithActiveShaped(ChannelTransform):
 
     def apply(self, probability: np.ndarray, sweep: Sweep) -> np.ndarray:
         """The (X, Y, Z) map of the fitted outlines."""
-        with _on_one_thread():
+        with one_blas_thread():
             return close_slices(probability, self.model)

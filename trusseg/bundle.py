@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
-
-from monai.bundle import ConfigParser
+from typing import TYPE_CHECKING, Any
 
 from trusseg.runtime.errors import InputError, one_line
+
+if TYPE_CHECKING:
+    from monai.bundle import ConfigParser
 
 FORMAT_VERSION = 2
 SHIPPED = ("ensemble", "bcrnn")
@@ -68,6 +69,8 @@ class Verbatim:
         return self.text
 
 
-def open_config(root: Path, name: Path = INFERENCE, **overrides: Any) -> ConfigParser:
+def open_config(root: Path, name: Path = INFERENCE, **overrides: Any) -> "ConfigParser":
     """One of a bundle's configs. Give paths as `Path`, and other text from users as `Verbatim`."""
+    from monai.bundle import ConfigParser  # It takes seconds, and a command first looks at the bundle.
+
     return ConfigParser({**read_config(root, name), "bundle_root": root, **overrides})

@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     options.with_flags = with_flags = FlagNames(commands.choices.values())
+    options.is_whole_process = arguments is None
     share_cores()
     try:
         with plain_input_errors():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trusseg.cli.options import add_device, add_model, add_output, add_read_options, add_result_options, chosen_options
 from trusseg.cli.service import add_demo, as_service, require_extra
-from trusseg.cli.startup import import_monai
+from trusseg.cli.startup import import_monai_to_segment
 
 _SETTINGS = ("output", "port", "watch", "wait", "keep_days", "max_disk")
 
@@ -59,7 +59,7 @@ def run(options: Namespace) -> int:
     access = addresses.Access(options.bind, [addresses.parse_caller(caller) for caller in options.allow])
     send_to = None if options.send_to is None else addresses.parse_destination(options.send_to)
     tls = addresses.load_tls(options.tls_cert, options.tls_key, options.tls_ca)
-    import_monai()
+    import_monai_to_segment(options)
 
     from trusseg.pipeline.segmenter import Segmenter
     from trusseg.theatre.node import Node, NodeSettings

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from trusseg.cli.options import add_device, add_model, add_output, add_result_options, chosen_options
 from trusseg.cli.service import add_demo, as_service, require_extra
-from trusseg.cli.startup import import_monai
+from trusseg.cli.startup import import_monai_to_segment
 from trusseg.runtime.errors import InputError
 
 
@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
     from trusseg.theatre.addresses import parse_address
 
     connect, send_to = (None if text is None else parse_address(text) for text in (options.connect, options.send_to))
-    import_monai()
+    import_monai_to_segment(options)
 
     from trusseg.pipeline.segmenter import Segmenter
     from trusseg.theatre.live import LiveClient, LiveSettings

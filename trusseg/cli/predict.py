@@ -12,7 +12,7 @@ from trusseg.cli.options import (
     add_result_options,
     chosen_options,
 )
-from trusseg.cli.startup import import_monai
+from trusseg.cli.startup import import_monai_to_segment
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(options: Namespace) -> int:
     from trusseg.io.cases import INDEX_FILE, find_cases
 
     cases = find_cases(options.inputs, options.output)
-    import_monai()
+    import_monai_to_segment(options)
 
     from trusseg.batch import BatchPredictor
     from trusseg.pipeline.segmenter import Segmenter

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from trusseg.geometry.boxes import bounding_box
 from trusseg.geometry.polygons import fill_polygons
 
 POINTS = 100
@@ -67,9 +68,10 @@ def polygons_of(mask: np.ndarray) -> list[np.ndarray]:
     """
     if not mask.any():
         return []
-    polygons = []
-    for points, offsets in zip(*_tracer(mask > 0).filled(0.5, 2), strict=True):
-        outer, *holes = map(_with_midpoints, np.split(points - 1, offsets[1:-1]))
+    polygons, box = [], bounding_box(mask > 0)
+    origin = [side.start - 1 for side in box]
+    for points, offsets in zip(*_tracer(mask[box] > 0).filled(0.5, 2), strict=True):
+        outer, *holes = map(_with_midpoints, np.split(points + origin, offsets[1:-1]))
         for hole in sorted(holes, key=lambda ring: tuple(ring[np.lexsort(ring.T)[0], ::-1])):
             outer = _join_hole(outer, hole)
         polygons.append(_corners(outer))

@@ -1,6 +1,5 @@
 """NIfTI, through nibabel, which unlike ITK accepts a sheared affine."""
 
-import gzip
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from trusseg.runtime.errors import kept_as_edited
 # What reading a truncated or foreign file raises.
 DAMAGE = (OSError, EOFError, ValueError, KeyError, zlib.error, HeaderDataError, ImageFileError, WrapStructError)
 
+_VOXELS_START, _GZIP_FORMAT = 352, 16 + zlib.MAX_WBITS
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
@@ -117,7 +117,15 @@ def refuse_to_replace_edits(path: Path) -> None:
 def write_nifti(path: Path, voxels: np.ndarray, grid: nib.Nifti1Header) -> None:
     """Write a `.nii.gz` file on `grid`, whole or not at all, with a checksum of its voxels in the description."""
     voxels = np.asfortranarray(voxels.reshape(grid.get_data_shape()))
-    nifti = nib.Nifti1Image(voxels, None, grid, dtype=voxels.dtype)
-    nifti.header["descrip"] = _stamp(voxels)
-    with replacing(path) as partial:
-        partial.write_bytes(gzip.compress(nifti.to_bytes(), compresslevel=1, mtime=0))
+    header = nib.Nifti1Image(voxels, None, grid, dtype=voxels.dtype).header
+    header["descrip"] = _stamp(voxels)
+    header.set_slope_inter(1, 0)
+    header.set_data_offset(_VOXELS_START)
+    stored = np.asarray(voxels, header.get_data_dtype())
+    # Coding only runs takes a third of gzip's least time on maps, and makes masks smaller.
+    gzip = zlib.compressobj(level=1, wbits=_GZIP_FORMAT, strategy=zlib.Z_RLE)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(gzip.compress(header.binaryblock.ljust(_VOXELS_START, b"\0")))
+        for plane in stored.T:
+            file.write(gzip.compress(plane.data))
+        file.write(gzip.flush())

@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from scipy.special import expit
 
+from trusseg.runtime.threads import one_blas_thread
+
 WEIGHTS = Path(__file__).with_name("text_detector.npz")
 # Each layer's output channels, kernel size, stride, dilation and padding. All but the last end in a ReLU.
 LAYERS = ((12, 4, 2, 1, 1), (24, 4, 2, 1, 1), (32, 4, 2, 1, 1), (32, 3, 1, 1, 1), (32, 3, 1, 2, 2), (1, 1, 1, 1, 0))
@@ -25,17 +27,27 @@ def _weights() -> dict[str, np.ndarray]:
         return dict(stored)
 
 
+def _convolve(features: np.ndarray, index: int) -> np.ndarray:
+    """One layer, on the ReLU of (X, Y, channels) features. With channels last, windows are copied in long runs."""
+    _, kernel, stride, dilation, padding = LAYERS[index]
+    width, height, channels = features.shape
+    padded = np.zeros((width + 2 * padding, height + 2 * padding, channels), np.float32)
+    np.maximum(features, 0, out=padded[padding : padding + width, padding : padding + height])
+    span = dilation * (kernel - 1) + 1
+    windows = sliding_window_view(padded, (span, span), (0, 1))[::stride, ::stride, :, ::dilation, ::dilation]
+    result = np.tensordot(windows, _weights()[f"weight{index}"], axes=([3, 4, 2], [2, 3, 1]))
+    result += _weights()[f"bias{index}"]
+    return result
+
+
 def text_probability(picture: np.ndarray) -> np.ndarray:
     """For each cell of a 2D picture with grey levels from 0 to 255, the probability that it is on a line of text."""
     to_whole_cells = [(0, -side % CELL) for side in picture.shape]
-    features = np.pad(picture.astype(np.float32) / 255, to_whole_cells, mode="edge")[None]
-    for index, (_, kernel, stride, dilation, padding) in enumerate(LAYERS):
-        padded = np.pad(np.maximum(features, 0), [(0, 0), (padding, padding), (padding, padding)])
-        span = dilation * (kernel - 1) + 1
-        windows = sliding_window_view(padded, (span, span), (1, 2))[:, ::stride, ::stride, ::dilation, ::dilation]
-        features = np.tensordot(_weights()[f"weight{index}"], windows, axes=([1, 2, 3], [0, 3, 4]))
-        features += _weights()[f"bias{index}"][:, None, None]
-    return expit(features[0])
+    features = np.pad(picture, to_whole_cells, mode="edge")[..., None].astype(np.float32) / 255
+    with one_blas_thread():
+        for index in range(len(LAYERS)):
+            features = _convolve(features, index)
+    return expit(features[..., 0])
 
 
 def find_text(picture: np.ndarray) -> np.ndarray:

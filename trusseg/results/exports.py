@@ -52,9 +52,9 @@ def _write_volumes(folder: Path, result: "Segmentation", formats: Collection[str
         write_nifti(folder / f"{roi.stem}.nii.gz", roi.mask, image.grid)
     if len(result.structures) > 1:
         write_nifti(folder / "structures" / f"{result.structure}.nii.gz", result.mask, image.grid)
-    for name in ("probability", "uncertainty"):
+    for name, volume in {"probability": result.probability_map, "uncertainty": result.uncertainty_map}.items():
         if name in formats:
-            write_nifti(folder / FORMAT_FILES[name], getattr(result, name), image.grid)
+            write_nifti(folder / FORMAT_FILES[name], result.on_input_grid(volume), image.grid)
     if "volume" in formats or image.compounded:  # No input file has the grid of a compounded sweep's mask.
         voxels = image.ultrasound
         write_nifti(folder / FORMAT_FILES["volume"], voxels.view("u1") if voxels.dtype == bool else voxels, image.grid)

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,14 @@ from trusseg.geometry.boxes import bounding_box
 from trusseg.geometry.contours import isolines
 from trusseg.geometry.image import Image
 from trusseg.results.burnt_in_text import find_text
+from trusseg.runtime.threads import one_blas_thread
 from trusseg.steps.fan import find_fan
 
 _MOST_PIXELS = 448  # Along either side of a picture.
 _FAN_PIXEL_MM = 0.8  # The fan is looked for at this resolution.
 _SAMPLED_SLICES = 24  # The fan and the grey scale come from this many slices at most.
 _COVER_GREY = 40
+_THREADS = 2  # Looking for text is most of the work, and half of that runs outside Python's lock.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,10 +128,15 @@ def safe_pictures(image: Image, gland: np.ndarray, slices: Sequence[int] | None 
     on_every_slice = find_text(draw(mean)) if voxels.shape[2] > 1 else False
     inside = _resized(shown[box], shape) > 0.5
     chosen = range(voxels.shape[2]) if slices is None else slices
-    pixels, has_covers = np.empty((*shape, len(chosen)), np.uint8, order="F"), False
-    for index, z in enumerate(chosen):
-        picture = draw(voxels[..., z])
+    pixels = np.empty((*shape, len(chosen)), np.uint8, order="F")
+
+    def put_in(index: int) -> bool:
+        """Draw one of the chosen slices. Returns whether it has text to cover."""
+        picture = draw(voxels[..., chosen[index]])
         text = find_text(picture) | on_every_slice
-        has_covers |= bool((text & inside).any())
         pixels[..., index] = np.where(text, _COVER_GREY, picture) * inside
-    return Pictures(pixels, box, steps_mm, has_covers)
+        return bool((text & inside).any())
+
+    with one_blas_thread(), ThreadPoolExecutor(_THREADS) as pool:
+        have_text = list(pool.map(put_in, range(len(chosen))))
+    return Pictures(pixels, box, steps_mm, any(have_text))

@@ -149,14 +149,15 @@ class Segmentation:
     @cached_property
     def probability(self) -> np.ndarray:
         """The members' mean probability, before smoothing and refinement, as float32 shaped like the mask."""
-        return self._on_input_grid(self.probability_map)
+        return self.on_input_grid(self.probability_map)
 
     @cached_property
     def uncertainty(self) -> np.ndarray:
         """Where the outline is in doubt, from 0 to 0.5, as float32 shaped like the mask."""
-        return self._on_input_grid(self.uncertainty_map)
+        return self.on_input_grid(self.uncertainty_map)
 
-    def _on_input_grid(self, volume: MetaTensor) -> np.ndarray:
+    def on_input_grid(self, volume: MetaTensor) -> np.ndarray:
+        """One of the two maps, shaped like the mask. Unlike `probability` and `uncertainty`, it is not kept."""
         restored = to_input_grid(array_of(volume)[0], affine_of(volume), self.image, threshold=False)
         return restored.reshape(self.image.stored_shape)
 

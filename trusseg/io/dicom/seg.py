@@ -87,11 +87,12 @@ def write_seg(
         )
         segments[-1].SegmentDescription = structure.described(description)
     in_file_order = np.argsort([frame.place for frame in reference.frames], kind="stable")
-    masks = np.stack([reference.arrange(structure.mask).T[in_file_order] for structure in structures])
+    frames = [reference.arrange(structure.mask).T for structure in structures]
+    masks = np.array([[each[index] for index in in_file_order] for each in frames], np.uint8)
     sources = _sources(reference)
     segmentation = hd.seg.Segmentation(
         source_images=sources,
-        pixel_array=np.moveaxis(masks.astype(np.uint8, copy=False), 0, -1).view(_Masks),
+        pixel_array=np.moveaxis(masks, 0, -1).view(_Masks),
         segmentation_type="BINARY",
         segment_descriptions=segments,
         series_instance_uid=uid.generate_uid(None),

@@ -7,9 +7,12 @@ from trusseg.runtime.processes import local_rank
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device or, without a name, a GPU if there is one. Under torchrun each process takes its own."""
+    """The named device or, without a name, an NVIDIA or Apple GPU if there is one.
+
+    Under torchrun each process takes an NVIDIA GPU of its own.
+    """
     if name is None and not torch.cuda.is_available():
-        return torch.device("cpu")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     if name is None or str(name) == "cuda":
         name = "cuda" if local_rank() is None else f"cuda:{local_rank()}"
     try:
@@ -18,6 +21,12 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise InputError(
             f"the device {str(name)!r} cannot be used ({one_line(error)[:120]}); set `device` to cpu"
         ) from error
+
+
+def training_device(name: str | torch.device | None = None) -> torch.device:
+    """`choose_device`, but the CPU in place of an Apple GPU, on which PyTorch lacks operations that training needs."""
+    device = torch.device("cpu") if str(name).startswith("mps") else choose_device(name)
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -96,6 +96,9 @@ class BundleWriter:
         if self.further:
             structures = {"names": list(self.further), "priors": [prior_of(name) for name in self.further]}
             steps.insert(0, {"_target_": _FURTHER_STEP, "keys": "pred", **structures, "members": FOLDS})
+        may_be_short = not is_gland(self.structure) or "none" in map(prior_of, self.further)
+        if may_be_short and "member_step_mm" in config:  # It could lie between two of a member's slices.
+            config["member_step_mm"] = None
         if not is_gland(self.structure):
             config |= {"shapes": None, "refine": "none"}
             steps[:] = [step for step in steps if not step["_target_"].endswith(GLAND_STEPS)]

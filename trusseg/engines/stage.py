@@ -25,6 +25,7 @@ from trusseg.engines.handlers import HeldOutScores, History
 from trusseg.engines.progress import attach_progress
 from trusseg.networks.zones import as_channels
 from trusseg.runtime.processes import Processes
+from trusseg.runtime.threads import one_blas_thread
 from trusseg.transforms.base import Data
 
 logger = logging.getLogger(__name__)
@@ -222,4 +223,5 @@ class Stage:
             trainer.add_event_handler(Events.EPOCH_COMPLETED, self._keep_checkpoint)
             trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: on_epoch(self))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._adapt_sampling)
-        trainer.run()
+        with one_blas_thread():
+            trainer.run()

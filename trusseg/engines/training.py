@@ -14,7 +14,7 @@ import torch
 from monai.inferers import Inferer
 
 from trusseg.bundle import INFERENCE, SHAPES, read_config, read_metadata
-from trusseg.devices import choose_device
+from trusseg.devices import training_device
 from trusseg.engines.calibration import Calibration
 from trusseg.engines.checkpoints import load_checkpoint
 from trusseg.engines.data.sampling import AdaptiveSampler
@@ -86,7 +86,7 @@ class Training(ABC):
     ) -> None:
         self.recipe, self.preset = replace(recipe, epochs=max_epochs), preset
         self.dataset, self.inferer, self.handlers = dataset, inferer, train_handlers
-        self.device, self.processes = choose_device(device), Processes()
+        self.device, self.processes = training_device(device), Processes()
         self.start, self.template = start, start.root if start else Path(template)
         self.root, self.folder = Path(output_dir), RunFolder(Path(output_dir))
         self.pixel_mm: float = read_config(self.template, INFERENCE)["working_spacing_mm"]

@@ -30,11 +30,13 @@ def _unit(*conv_args: int, batch_norm: bool, slope: float) -> nn.Module:
 
 
 class Halve(nn.Module):
-    """The mean of each 2 x 2 pixels. As a convolution it is several times faster than `AvgPool2d` on few channels."""
+    """The mean of each 2 x 2 pixels. On few channels, a convolution takes it several times faster than pooling."""
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         """From (N, C, X, Y) to (N, C, X / 2, Y / 2)."""
         channels = features.shape[1]
+        if channels > 8:
+            return F.avg_pool2d(features, 2)
         return F.conv2d(features, features.new_full([channels, 1, 2, 2], 0.25), stride=2, groups=channels)
 
 

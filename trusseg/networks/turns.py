@@ -28,5 +28,5 @@ def fill_between(values: torch.Tensor, seen: torch.Tensor) -> torch.Tensor:
         return values
     rows = torch.from_numpy(np.interp(np.arange(len(seen)), np.flatnonzero(seen), np.arange(len(values))))
     before, after = values[rows.floor().long()], values[rows.ceil().long()]
-    share = rows.frac().to(values).view(-1, *[1] * (values.ndim - 1))
+    share = rows.frac().float().to(values.device).view(-1, *[1] * (values.ndim - 1))
     return before.lerp_(after, share)

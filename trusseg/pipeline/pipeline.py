@@ -101,8 +101,9 @@ class Pipeline:
         return sum(len(step.names) for step in self.postprocessing.transforms if isinstance(step, OutlineFurtherd))
 
     def settings(self) -> list[object]:
-        """What decides a result beside the files in `models/`: the bundle's metadata and each transform's options."""
-        return [self.metadata, *map(_options, (*self.preprocessing.transforms, *self.postprocessing.transforms))]
+        """What decides a result beside the files in `models/`: the bundle's metadata and each step's options."""
+        steps = (*self.preprocessing.transforms, self.inferer, *self.postprocessing.transforms)
+        return [self.metadata, *map(_options, steps)]
 
     def infer(self, image: Image, hint: Sequence[float] | None = None) -> Data:
         """The transforms' dictionary before postprocessing, with the members' probabilities under "pred"."""

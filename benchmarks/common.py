@@ -2,8 +2,7 @@
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +17,6 @@ from trusseg.scoring.scores import CaseScore, score_case
 
 def run_trusseg(*words: object) -> None:
     subprocess.run([sys.executable, "-m", "trusseg", *map(str, words)], check=True)
-
-
-def best_of(count: int, work: Callable[[], object]) -> float:
-    """The shortest time, in seconds."""
-
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(count))
 
 
 def score(case: LabelledCase, result: Segmentation) -> CaseScore:

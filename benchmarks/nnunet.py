@@ -1,28 +1,30 @@
-"""Times `trusseg predict` beside nnU-Net v2 in 2D, on the same cores. Run it on an idle machine.
+"""Times trusseg beside nnU-Net v2 in 2D, in turns on the same cores: loaded, and as whole commands. Linux only.
 
 nnU-Net gets an environment of its own in WORK, and plans its network on DATA. Untrained weights serve for timing.
-The scans are SCAN and a phantom of a clinical size.
+The scans are SCAN and those of `scans.py`. Run it on an idle machine.
 """
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 import venv
 from argparse import ArgumentParser
-from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
-from common import best_of, run_trusseg
+from scans import SPACINGS_MM, size_of, timed_scan
+from timing import AVX2, measure, print_table
 
-from trusseg.io import image_from_array, read_image, write_nifti
+from trusseg.io import read_image, write_nifti
 from trusseg.io.dataset import read_sound_cases
-from trusseg.phantom import make_phantom
 
 DATASET = "Dataset001_Prostate"
-MODES = {"default": [], "fastest": ["-f", "0", "--disable_tta", "-step_size", "1", "-npp", "0", "-nps", "0"]}
-MODES["one fold, no mirroring"] = MODES["fastest"][:3]
+MODEL = Path("results", DATASET, "nnUNetTrainer__nnUNetPlans__2d")
+FASTEST = ["-f", "0", "--disable_tta", "-step_size", "1", "-npp", "0", "-nps", "0"]
+RUNS = 5
 UNTRAINED = """
 import json, pathlib, sys, torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
@@ -39,14 +41,17 @@ for fold in range(5):
 """
 
 
+def folders_in(work: Path) -> dict[str, str]:
+    return {f"nnUNet_{name}": str(work / name) for name in ("raw", "preprocessed", "results")}
+
+
 def nnunet(work: Path, program: str, *words: object) -> None:
-    folders = {f"nnUNet_{name}": str(work / name) for name in ("raw", "preprocessed", "results")}
     command = [work / "env" / "bin" / program, *map(str, words)]
-    subprocess.run(command, env=os.environ | folders, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, env=os.environ | folders_in(work), check=True, stdout=subprocess.DEVNULL)
 
 
 def prepare(data: Path, work: Path) -> None:
-    raw, model = work / "raw" / DATASET, work / "results" / DATASET / "nnUNetTrainer__nnUNetPlans__2d"
+    raw, model = work / "raw" / DATASET, work / MODEL
     if (model / "fold_4" / "checkpoint_final.pth").exists():
         return
     venv.create(work / "env", with_pip=True)
@@ -67,6 +72,42 @@ def prepare(data: Path, work: Path) -> None:
     nnunet(work, "python", "-c", UNTRAINED, model)
 
 
+def compared(ours: list[float], theirs: list[float]) -> str:
+    """The medians and their ratio, and the lowest ratio of any one turn."""
+    worst = min(their / our for our, their in zip(ours, theirs, strict=True))
+    return f"{median(ours):.2f} against {median(theirs):.2f}: {median(theirs) / median(ours):.1f} ({worst:.1f})"
+
+
+def loaded(work: Path, scans: list[Path], limit: dict[str, str]) -> list[str]:
+    """A cell for each scan. The first call on a scan is not counted."""
+    script = Path(__file__).with_name("loaded.py")
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | folders_in(work) | limit}
+
+    def ask(process: subprocess.Popen, scan: Path) -> float:
+        print(scan, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    with (
+        subprocess.Popen([sys.executable, script], text=True, **options) as ours,
+        subprocess.Popen([work / "env/bin/python", script, work / MODEL], text=True, **options) as theirs,
+    ):
+        turns = [[(ask(ours, scan), ask(theirs, scan)) for _ in range(1 + RUNS)] for scan in scans]
+    return [compared(*zip(*each[1:], strict=True)) for each in turns]
+
+
+def whole(work: Path, scan: Path, limit: dict[str, str], mode: list[str], runs: int) -> str:
+    """The cell for one scan, which is alone in its folder. trusseg also writes its report."""
+    ours = [sys.executable, "-m", "trusseg", "predict", scan, "-o", work / "out", "--device", "cpu"]
+    theirs = [work / "env/bin/nnUNetv2_predict", "-i", scan.parent, "-o", work / "out", "-d", 1, "-c", "2d"]
+    theirs += ["-device", "cpu", "--disable_progress_bar", *mode]
+
+    def once(command: list[object]) -> float:
+        shutil.rmtree(work / "out", ignore_errors=True)
+        return measure(command, work, folders_in(work) | limit).seconds
+
+    return compared(*zip(*[(once(ours), once(theirs)) for _ in range(runs)], strict=True))
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     for name in ("data", "scan", "work"):
@@ -74,23 +115,20 @@ def main() -> None:
     options = parser.parse_args()
     work = options.work.absolute()
     prepare(options.data, work)
-    spacing_mm = (0.15, 0.15, 4.45)
-    voxels = np.pad(make_phantom(11, spacing_mm=spacing_mm).image.voxels[30:638], [(0, 0), (31, 0), (0, 0)])
-    for image in (read_image(options.scan), image_from_array(voxels, spacing_mm)):
-        write_nifti(work / "in" / "scan_0000.nii.gz", image.voxels, image.grid)
-
-        def ours() -> None:
-            shutil.rmtree(work / "out", ignore_errors=True)
-            run_trusseg("predict", work / "in", "-o", work / "out", "--device", "cpu")
-
-        seconds = best_of(3, ours)
-        print(f"{' x '.join(map(str, image.stored_shape))}: trusseg {seconds:.2f} s", flush=True)
-        for mode, words in MODES.items():
-            command = ["-i", work / "in", "-o", work / "out", "-d", 1, "-c", "2d", "-device", "cpu", *words]
-            theirs = best_of(
-                3 if words else 1, partial(nnunet, work, "nnUNetv2_predict", *command, "--disable_progress_bar")
-            )
-            print(f"  nnU-Net, {mode}: {theirs:.1f} s, {theirs / seconds:.1f} times as long", flush=True)
+    images = [read_image(options.scan), *(timed_scan(shape)[0] for shape in SPACINGS_MM)]
+    scans = [work / "in" / str(number) / "scan_0000.nii.gz" for number in range(len(images))]
+    for scan, image in zip(scans, images, strict=True):
+        write_nifti(scan, image.voxels, image.grid)
+    columns = {
+        "Loaded": loaded(work, scans, {}),
+        "Loaded, AVX2": loaded(work, scans, AVX2),
+        "Whole command": [whole(work, scan, {}, FASTEST, RUNS) for scan in scans],
+        "Whole command, AVX2": [whole(work, scan, AVX2, FASTEST, 1) for scan in scans],
+    }
+    sizes = list(map(size_of, images))
+    print("trusseg's seconds against those of nnU-Net's fastest mode: the ratio of the medians (the lowest of any run)")
+    print_table("Scan", {name: dict(zip(sizes, cells, strict=True)) for name, cells in columns.items()})
+    print(f"Whole command on {sizes[0]}, with nnU-Net's defaults: {whole(work, scans[0], {}, [], 1)}")
 
 
 if __name__ == "__main__":

@@ -1,125 +1,118 @@
-"""Times each way in, on phantoms of a clinical size. Run it on an idle machine, with MONAI Label installed."""
+"""Times each way in, cold and warm, on the scans of `scans.py`. Run it on an idle Linux machine, with MONAI Label."""
 
-import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 
-from common import best_of, run_trusseg
+import nibabel as nib
+import numpy as np
+from compounding import write_plus
 from monailabel.client import MONAILabelClient
+from scans import SPACINGS_MM, size_of, timed_scan
+from timing import measure, print_table, restart_limited_to_avx2, seconds_of, warm_seconds
 
-from trusseg import Segmenter
-from trusseg.bundle import INFERENCE, TRAIN, bundle_root, open_config
-from trusseg.engines.data.affinity import no_affinity
-from trusseg.engines.data.sampling import AdaptiveSampler
-from trusseg.io import read_image, write_nifti
+import trusseg
+from trusseg.bundle import INFERENCE, bundle_root
+from trusseg.io import Image, write_nifti
 from trusseg.io.dicom.reference import write_derived_series
-from trusseg.phantom import make_phantom
-from trusseg.results.report import render_report
 
-SPACINGS = {"125x100x64": (0.8, 0.8, 1.25), "667x533x16": (0.15, 0.15, 5), "667x533x160": (0.15, 0.15, 0.5)}
-SCAN, LABEL = "images/a.nii.gz", "labels/a.nii.gz"
-# A child inherits its parent's peak memory, so a small process stands between.
-MEASURED = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-MEASURED += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+SCAN, LABEL, DICOM, TRACKED = "images/a.nii.gz", "labels/a.nii.gz", "dicom", "tracked.igs.mha"
 
 
-def cold(folder: Path) -> dict[str, float]:
+def write_inputs(folder: Path, image: Image, label: np.ndarray) -> None:
+    """The scan as NIfTI with its label, as a DICOM series, and as tracked frames that lie a little unevenly."""
+    write_nifti(folder / SCAN, image.voxels, image.grid)
+    write_nifti(folder / LABEL, label.astype(np.uint8), image.grid)
+    write_derived_series(folder / DICOM, image)
+    heights = np.arange(label.shape[2]) + np.random.default_rng(0).uniform(-0.2, 0.2, label.shape[2])
+    poses = [image.affine @ nib.affines.from_matvec(np.eye(3), (0, 0, height)) for height in heights]
+    write_plus(folder / TRACKED, image.voxels, [{"ImageToRasTransform": pose} for pose in poses])
+
+
+def cold(folder: Path) -> dict[str, str]:
+    """Each command's seconds, at the better of two runs, and its peak memory."""
     root, predict = bundle_root("ensemble"), ["trusseg", "predict", "-o", "out"]
     bundle = ["--config_file", root / INFERENCE, "--bundle_root", root, "--dataset_dir", SCAN, "--output_dir", "out"]
     commands = {
         "`trusseg predict`": [*predict, SCAN],
-        "With `--model bcrnn`": [*predict, SCAN, "--model", "bcrnn"],
-        "DICOM to RTSTRUCT, SEG and STL, with a margin": [*predict, "dicom", "--format=rtstruct,seg,stl", "--margin=3"],
+        "With `--model bcrnn`": [*predict, SCAN, "--model=bcrnn"],
+        "With both maps": [*predict, SCAN, "--format=probability,uncertainty"],
+        "From tracked frames": [*predict, TRACKED],
+        "From DICOM to RTSTRUCT": [*predict, DICOM],
+        "With `--protocol hdr`, SEG and STL": [*predict, DICOM, "--protocol=hdr", "--format=rtstruct,seg,stl"],
         "`python -m monai.bundle run`": ["monai.bundle", "run", *bundle],
-        "`trusseg evaluate`": ["trusseg", "evaluate", LABEL, LABEL],
-        "`trusseg --help`": ["trusseg", "--help"],
+        "`trusseg evaluate -o`": ["trusseg", "evaluate", LABEL, "labels", "-o", "out"],
     }
-    peaks_gb = []
 
-    def run(words: list[object]) -> None:
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        arguments = [sys.executable, "-c", MEASURED, sys.executable, "-m", *map(str, words)]
-        peaks_gb.append(int(subprocess.check_output(arguments, cwd=folder)) * 1024 / 1e9)
-
-    seconds = {name: best_of(2, lambda words=words: run(words)) for name, words in commands.items()}
+    def once(words: list[object], output: str = "out") -> tuple[float, float]:
+        shutil.rmtree(folder / output, ignore_errors=True)
+        return measure([sys.executable, "-m", *words], folder)
 
     def two_at_once() -> None:
-        with tempfile.TemporaryDirectory() as out, ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda name: run_trusseg("predict", folder / SCAN, "-o", Path(out, name)), "ab"))
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda output: once(["trusseg", "predict", SCAN, "-o", output], output), ["one", "two"]))
 
-    seconds["Two `trusseg predict` at once"] = best_of(2, two_at_once)
-    return {**seconds, "Peak memory of `predict`, GB": peaks_gb[0], "Of any of these, GB": max(peaks_gb)}
+    cells = {name: "{:.1f} ({:.2f})".format(*min(once(words), once(words))) for name, words in commands.items()}
+    return cells | {"Two `trusseg predict` at once": f"{seconds_of(two_at_once):.1f}"}
 
 
-def warm(folder: Path) -> dict[str, float]:
-    image, label = read_image(folder / SCAN), read_image(folder / LABEL).voxels
-    segmenter, rnn = Segmenter(), Segmenter("bcrnn")
+def warm(folder: Path, image: Image, label: np.ndarray) -> dict[str, str]:
+    segmenter, rnn = trusseg.Segmenter(), trusseg.Segmenter("bcrnn")
     pipeline, result = segmenter.pipeline, segmenter(image)
-    slices, three = pipeline.infer(image)["image"][None], [label.shape[2] * n // 10 for n in (4, 5, 6)]
-    return {
-        "The network passes alone": best_of(5, lambda: pipeline.inferer(slices, pipeline.network)),
-        "Warm `Segmenter`, on an array": best_of(5, lambda: segmenter(image.voxels, image.spacing_mm)),
-        "With three corrected slices": best_of(3, lambda: segmenter(image, corrections=label, corrected_slices=three)),
-        "With `bcrnn`": best_of(3, lambda: rnn(image)),
-        "Warm `Segmenter`, on the file": best_of(5, lambda: segmenter(folder / SCAN)),
-        "The report": best_of(2, lambda: render_report("case", result)),
+    slices = pipeline.infer(image)["image"][None]
+    with_gland = np.flatnonzero(label.any(axis=(0, 1)))
+    ends, three = with_gland[[0, -1]].tolist(), np.quantile(with_gland, [0.25, 0.5, 0.75]).astype(int).tolist()
+    calls = {
+        "The networks alone": lambda: pipeline.inferer(slices, pipeline.network),
+        "`Segmenter`, on an array": lambda: segmenter(image.voxels, image.spacing_mm),
+        "With `ends`": lambda: segmenter(image, ends=ends),
+        "With three corrected slices": lambda: segmenter(image, corrections=label, corrected_slices=three),
+        "With `bcrnn`": lambda: rnn(image),
+        "On the file": lambda: segmenter(folder / SCAN),
+        "`save`, with the report": lambda: result.save(folder / "saved" / "a"),
     }
+    return {name: f"{warm_seconds(call, 3):.2f}" for name, call in calls.items()}
 
 
-def served(folder: Path) -> dict[str, float]:
+def served(folder: Path) -> dict[str, str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     client, params = MONAILabelClient(f"http://127.0.0.1:{port}", str(folder)), {"result_extension": ".nrrd"}
+    calls = {
+        "Slicer's Run": lambda: client.infer("ensemble", "a", params),
+        "With an upload": lambda: client.infer("ensemble", "", params, file=str(folder / SCAN)),
+    }
     command = [sys.executable, "-m", "trusseg", "serve", folder / "images", f"--port={port}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while socket.socket().connect_ex(("127.0.0.1", port)) and server.poll() is None:
                 time.sleep(0.1)
-            return {
-                "Warm request to the server": best_of(5, lambda: client.infer("ensemble", "a", params)),
-                "With an upload": best_of(5, lambda: client.infer("ensemble", "", params, file=str(folder / SCAN))),
-            }
+            return {name: f"{warm_seconds(call, 3):.2f}" for name, call in calls.items()}
         finally:
             server.terminate()
 
 
-def training_step(folder: Path) -> tuple[float, float]:
-    """Seconds to draw and augment a batch, and for a whole step."""
-    subprocess.run([sys.executable, "-m", "trusseg", "phantom", "-o", folder, "--count=3"], check=True)
-    config = open_config(bundle_root("ensemble"), TRAIN, dataset_dir=folder, steps_per_epoch=30, epochs=1)
-    config["output_dir"] = folder / "run"
-    run = config.get_parsed_content("train#trainer")
-    sampler = AdaptiveSampler(run.dataset, no_affinity(run.dataset), run.recipe, 0, is_gland=True)
-    stage = run.cnn_stage("members.0", run.network, sampler, 0, pretrained=None)
-    drawing = best_of(3, lambda: list(islice(stage.batches(first_step=1), 30)))
-    return drawing / 30, best_of(1, stage.fit) / 30
-
-
 def main() -> None:
-    columns = {}
-    for name, spacing_mm in SPACINGS.items():
-        image, mask = make_phantom(11, spacing_mm=spacing_mm)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--avx2", action="store_true", help="as on a CPU without AVX-512 and bfloat16")
+    if parser.parse_args().avx2:
+        restart_limited_to_avx2()
+    commands, loaded = {}, {}
+    for image, label in (timed_scan(shape) for shape in SPACINGS_MM if shape[2] > 1):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            write_nifti(folder / SCAN, image.voxels, image.grid)
-            write_nifti(folder / LABEL, mask.astype("uint8"), image.grid)
-            write_derived_series(folder / "dicom", image)
-            columns[name] = {**cold(folder), **warm(folder), **served(folder)}
-    print(f"| Seconds, on {os.cpu_count()} cores |", *(f"{name} |" for name in columns))
-    for row in columns[name]:
-        print(f"| {row} |", *(f"{column[row]:.2f} |" for column in columns.values()))
-    segmenter, frames = Segmenter(), image.voxels.T[30:130]
-    seconds = best_of(2, lambda: [segmenter(frame.T, (0.15, 0.15)).mask.any() for frame in frames])
-    print(f"Single 0.15 mm frames a second: {len(frames) / seconds:.0f}")
-    with tempfile.TemporaryDirectory() as scratch:
-        print("Drawing and augmenting a batch: {:.3f} s of a step's {:.3f} s".format(*training_step(Path(scratch))))
+            write_inputs(folder, image, label)
+            commands[size_of(image)] = cold(folder)
+            loaded[size_of(image)] = warm(folder, image, label) | served(folder)
+    print_table("Whole commands: seconds (peak GB)", commands)
+    print_table("A loaded model: seconds", loaded)
+    print(f"`trusseg --help`: {measure([sys.executable, '-m', 'trusseg', '--help']).seconds:.2f} s")
 
 
 if __name__ == "__main__":

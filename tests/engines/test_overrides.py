@@ -99,6 +99,7 @@ def test_nothing_that_is_known_of_glands_applies_to_a_urethra(tmp_path, cli, tub
     general = {"FuseMembersd", "SmoothAcrossSlicesd", "RefineShaped", "FlagForReviewd", "RestoreGridd"}
     assert steps - {"CloseWithActiveShaped"} == general and not (run / SHAPES).exists()
     assert (config["zones"], config["shapes"], config["refine"]) == (False, None, "none")
+    assert config.get("member_step_mm") is None
     assert not any("zone" in key for key in torch.load(run / "models" / "model.pt"))
     assert Segmenter(run)(tubes / "images" / "case0.nii.gz").structure == "urethra"
     assert "no shapes" in cli("predict", tubes / "images", "-o", tmp_path / "out", "--model", run, "--refine=gland")[2]

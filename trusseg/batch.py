@@ -49,6 +49,11 @@ class _Job:
     result: Segmentation | None = None
     row: Row | None = None
 
+    @property
+    def is_large(self) -> bool:
+        """Whether three such scans and their masks would take much more memory than the model."""
+        return self.image is not None and self.image.voxels.size > 2**25
+
 
 class BatchPredictor:
     """Writes a folder for each case, `summary.csv` and `index.html`. A bad case gets a message and stops no other.
@@ -136,14 +141,18 @@ class BatchPredictor:
             assert row is not None
             rows.append(replace(row, error=self.wording(row.error)))
 
+        if not cases:
+            return
         writing: Future[None] | None = None
         with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-            loads = (reader.submit(self._attempt, self._load, _Job(case)) for case in cases)
-            loading = next(loads, None)
-            for _ in tqdm(cases, unit="case", disable=None, leave=False):
-                loaded, loading = loading, next(loads, None)
-                assert loaded is not None
-                job = self._attempt(self._segment, loaded.result())
+            loading = reader.submit(self._attempt, self._load, _Job(cases[0]))
+            for following in tqdm([*cases[1:], None], unit="case", disable=None, leave=False):
+                job = loading.result()
+                if following is not None:
+                    # Behind the writer's work, a large case waits until there is one less in memory.
+                    helper = writer if job.is_large else reader
+                    loading = helper.submit(self._attempt, self._load, _Job(following))
+                self._attempt(self._segment, job)
                 if writing:
                     writing.result()
                 writing = writer.submit(finish, job)

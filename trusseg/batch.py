@@ -1,5 +1,7 @@
 """Predicting many cases into one folder, for `trusseg predict` and for the bundle's own `run`."""
 
+import atexit
+import gc
 import hashlib
 import sys
 from collections.abc import Callable, Sequence
@@ -116,6 +118,7 @@ class BatchPredictor:
 
     def run(self) -> None:
         """For `python -m monai.bundle run`: the same, exiting with status 1 unless every case was written."""
+        atexit.register(gc.freeze)  # Searching MONAI's objects for garbage as Python exits would take a second.
         if any(row.error for row in self.predict()):
             raise SystemExit(1)
 

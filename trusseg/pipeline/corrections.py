@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trusseg.geometry.layout import copy_by_slices
 from trusseg.io import Case, Image
 from trusseg.io.cases import RESULT_FILE
 from trusseg.io.formats import kind_of
@@ -143,9 +144,10 @@ def _from_array(mask: np.ndarray, image: Image) -> Corrections:
         raise InputError(
             f"{image.name}: its shape is {image.stored_shape}, and the corrections' must be, not {mask.shape}"
         )
-    if len(np.unique(mask[mask != 0])) > 1:
+    values = mask.ravel("K")
+    if len(np.unique(values[values != 0])) > 1:
         raise InputError(f"{image.name}: the corrections hold several values; give a mask of one structure alone")
-    return Corrections(image.axial(mask != 0))
+    return Corrections(copy_by_slices(image.axial(mask), bool))
 
 
 def only_label(path: Path) -> LabelSource:

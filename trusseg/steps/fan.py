@@ -58,7 +58,7 @@ def normalize_echoes(voxels: np.ndarray, percentile: float, ceiling: float) -> n
 
 def has_echoes(slices: np.ndarray) -> np.ndarray:
     """For each Z of an (X, Y, Z) stack whose black is 0, whether anything on it is not black."""
-    return slices.max(axis=(0, 1)) > 0
+    return slices.max(axis=0).max(axis=0) > 0  # Quicker than both axes at once.
 
 
 def imaged_range(slices: np.ndarray) -> slice:

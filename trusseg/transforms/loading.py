@@ -11,6 +11,7 @@ from monai.transforms import InvertibleTransform, MapTransform
 from monai.utils import ImageMetaKey, MetaKeys
 
 from trusseg.geometry.image import Image
+from trusseg.geometry.layout import copy_by_slices
 from trusseg.io import to_image
 from trusseg.io.grids import check_same_grid
 from trusseg.io.nifti import grid_header
@@ -21,9 +22,7 @@ from trusseg.transforms.base import REGION, Data, array_of, name_of, with_voxels
 def axial_volume(image: Image) -> MetaTensor:
     """A copy of the voxels as (1, left, posterior, superior), with the scan's own grid in the metadata."""
     voxels = image.axial(image.ultrasound)
-    # Narrow types stay narrow, and each slice contiguous as files have it, which keeps this copy cheap.
-    dtype = voxels.dtype.type if voxels.dtype.itemsize <= 2 else np.float32
-    slices = np.array(voxels.T, dtype=dtype, order="C")
+    dtype = voxels.dtype.type if voxels.dtype.itemsize <= 2 else np.float32  # Narrow types keep the copy cheap.
     region = image.region or (slice(None), slice(None))
     meta = {
         ImageMetaKey.FILENAME_OR_OBJ: image.name,
@@ -33,7 +32,7 @@ def axial_volume(image: Image) -> MetaTensor:
         STEPS_KNOWN: image.slice_distance_mm is not None,
         REGION: np.array([side.indices(size)[:2] for side, size in zip(region, image.voxels.shape, strict=False)]),
     }
-    return MetaTensor(torch.from_numpy(slices.T)[None], meta=meta)
+    return MetaTensor(torch.from_numpy(copy_by_slices(voxels, dtype))[None], meta=meta)
 
 
 def input_grid(volume: MetaTensor) -> Image:

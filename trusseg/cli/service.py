@@ -20,7 +20,7 @@ def add_demo(parser: ArgumentParser, description: str) -> None:
 def require_extra(extra: str, module: str) -> None:
     """Refuse to start without the library that an extra installs."""
     if find_spec(module) is None:
-        raise InputError(f"trusseg {extra} needs {module}; in trusseg's folder, run: pip install '.[{extra}]'")
+        raise InputError(f"trusseg {extra} needs {module}, from the extra '{extra}'; run: pip install {module}")
 
 
 class _Formatter(logging.Formatter):

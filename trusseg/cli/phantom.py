@@ -28,4 +28,5 @@ def run(options: Namespace) -> int:
             path = options.output / folder / f"phantom_{seed:03d}.nii.gz"
             refuse_to_replace_edits(path)
             write_nifti(path, voxels, image.grid)
+    print(f"The scans are in {options.output / 'images'}, and their outlines in {options.output / 'labels'}.")
     return 0

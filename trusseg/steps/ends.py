@@ -113,9 +113,15 @@ def _scores(
     return apexes_mm, scores - (np.log(_LENGTHS_MM / usual_mm) / _LENGTH_SPREAD) ** 2 / 2
 
 
-def _median_and_spread(values: np.ndarray, chances: np.ndarray) -> tuple[float, float]:
-    median = np.quantile(values.ravel(), 0.5, weights=chances.ravel(), method="inverted_cdf")
-    return float(median), float(np.sqrt((chances * (values - median) ** 2).sum()))
+def _median_and_spread(values_mm: np.ndarray, chances: np.ndarray, step_mm: float) -> tuple[float, float]:
+    """Of whole millimetres with these chances.
+
+    For thinner slices the median is placed within its millimetre. Else a slight change could move it by two slices.
+    """
+    median = float(np.quantile(values_mm.ravel(), 0.5, weights=chances.ravel(), method="inverted_cdf"))
+    if step_mm < 1:
+        median += (0.5 - chances[values_mm < median].sum()) / chances[values_mm == median].sum() - 0.5
+    return float(median), float(np.sqrt((chances * (values_mm - median) ** 2).sum()))
 
 
 def find_ends(zones: np.ndarray, areas_mm2: np.ndarray, z_mm: np.ndarray, step_mm: float, trust: float = 3) -> Ends:
@@ -132,8 +138,8 @@ def find_ends(zones: np.ndarray, areas_mm2: np.ndarray, z_mm: np.ndarray, step_m
     is_reversed = bool(backwards[1].max() > forwards[1].max() + trust)
     apexes_mm, scores = backwards if is_reversed else forwards
     chances = softmax(scores)
-    apex_mm, apex_spread = _median_and_spread(apexes_mm[:, None] + 0 * _LENGTHS_MM, chances)
-    base_mm, base_spread = _median_and_spread(apexes_mm[:, None] + _LENGTHS_MM, chances)
+    apex_mm, apex_spread = _median_and_spread(apexes_mm[:, None] + 0 * _LENGTHS_MM, chances, step_mm)
+    base_mm, base_spread = _median_and_spread(apexes_mm[:, None] + _LENGTHS_MM, chances, step_mm)
     inferior_mm, superior_mm = (-base_mm, -apex_mm) if is_reversed else (apex_mm, base_mm)
     spreads_mm = (base_spread, apex_spread) if is_reversed else (apex_spread, base_spread)
     return Ends(inferior_mm, superior_mm, spreads_mm, is_reversed)

@@ -16,5 +16,5 @@ nav:
   - index.md
   - Using it: [inputs.md, outputs.md, protocols.md, corrections.md, slicer.md, node.md, conformance.md, live.md]
   - Testing it: [accuracy.md, commissioning.md, evaluation.md, benchmarks.md]
-  - Building on it: [python.md, training.md, bundles.md, methods.md, architecture.md, api.md]
+  - Building on it: [python.md, training.md, bundles.md, methods.md, experiments.md, architecture.md, api.md]
   - glossary.md

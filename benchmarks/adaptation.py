@@ -28,7 +28,7 @@ def main() -> None:
     three = list({case.patient: case for case in reversed(sidefire)}.values())[-3:]
     if not (work / "base" / "configs" / "metadata.json").exists():
         write_cases(work / "endfire", [case for case in train if case.name.startswith("endfire")])
-        run_trusseg("train", work / "endfire", "-o", work / "base", "--epochs", 10, "--method", options.method)
+        run_trusseg("train", work / "endfire", "-o", work / "base", "--epochs", 5, "--method", options.method)
     write_cases(work / "three", three)
     shutil.rmtree(work / "adapted", ignore_errors=True)
     start = time.perf_counter()

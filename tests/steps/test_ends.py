@@ -26,7 +26,7 @@ def test_clear_evidence_gives_the_ends_within_a_slice(apex, length, step):
 
 def test_on_thin_slices_an_end_follows_its_evidence_without_jumps():
     apexes = [find_ends(*evidence(apex, 60, 0.8), 0.8).inferior_mm for apex in np.arange(15, 17, 0.1)]
-    assert 0 < np.diff(apexes).min() and np.diff(apexes).max() < 0.4
+    assert np.diff(apexes).min() > 0 and np.diff(apexes).max() < 0.4
 
 
 def test_a_sweep_that_runs_from_base_to_apex_gets_the_same_ends():

@@ -38,8 +38,8 @@ class AxialInferer(Inferer):
     The result, (B, channels, X, Y, Z), is on the CPU. A pixel gets 0 if its slice is black all over.
 
     Args:
-        step_mm: on slices that lie closer than half of this, the members of an `Ensemble` take turns. Each looks at a
-            slice at least so often, and its logits are interpolated in between. That needs `MetaTensor`s with a
+        step_mm: on slices that lie at most half of this apart, the members of an `Ensemble` take turns. Each looks at
+            a slice at least so often, and its logits are interpolated in between. That needs `MetaTensor`s with a
             known distance between slices. Otherwise, and by default, the whole network looks at every slice.
     """
 

@@ -1,4 +1,4 @@
-"""The simulated scans that are timed. Nothing was tuned on this seed."""
+"""The simulated scans that are timed."""
 
 import numpy as np
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
-    """The smallest box around a boolean mask that is not empty.
+    """The smallest box around the non-zero values of a mask that is not empty.
 
     >>> bounding_box(np.array([False, True, False, True]))
     (slice(1, 4, None),)

@@ -15,7 +15,6 @@ from trusseg.geometry.boxes import bounding_box
 from trusseg.geometry.contours import isolines
 from trusseg.geometry.image import Image
 from trusseg.results.burnt_in_text import find_text
-from trusseg.runtime.threads import one_blas_thread
 from trusseg.steps.fan import find_fan
 
 _MOST_PIXELS = 448  # Along either side of a picture.
@@ -54,14 +53,13 @@ class Pictures:
 
 def svg_outline(mask: np.ndarray, steps_mm: np.ndarray) -> str:
     """The SVG path around an (across, down) mask, in millimetres from the outer corner of its first pixel."""
-    filled = [np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0)]
-    if not filled[0].size:
+    if not mask.any():
         return ""
-    (left, right), (top, bottom) = (indices[[0, -1]] for indices in filled)
+    across, down = bounding_box(mask)
     path = ""
-    for line in isolines(mask[left : right + 1, top : bottom + 1] > 0):
+    for line in isolines(mask[across, down] > 0):
         corners = line[np.roll(line, 1) + np.roll(line, -1) != 2 * line]
-        points = (np.column_stack([corners.real + left, corners.imag + top]) + 0.5) * steps_mm
+        points = (np.column_stack([corners.real + across.start, corners.imag + down.start]) + 0.5) * steps_mm
         path += "M" + " ".join(f"{x:.2f},{y:.2f}" for x, y in points.tolist()) + "Z"
     return path
 
@@ -137,6 +135,6 @@ def safe_pictures(image: Image, gland: np.ndarray, slices: Sequence[int] | None 
         pixels[..., index] = np.where(text, _COVER_GREY, picture) * inside
         return bool((text & inside).any())
 
-    with one_blas_thread(), ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         have_text = list(pool.map(put_in, range(len(chosen))))
     return Pictures(pixels, box, steps_mm, any(have_text))

@@ -10,6 +10,7 @@ import numpy as np
 from monai.data import MetaTensor
 
 from trusseg.geometry.margins import Margins, Target
+from trusseg.geometry.overlap import slice_areas
 from trusseg.io import Image
 from trusseg.io.cases import scan_id
 from trusseg.io.naming import known_structure
@@ -130,9 +131,8 @@ class Segmentation:
     @cached_property
     def areas_mm2(self) -> np.ndarray:
         """The mask's area on each slice, from inferior to superior."""
-        slices = self.image.axial(self.mask).transpose(2, 0, 1)
         pixel_mm2 = np.linalg.norm(np.cross(*self.image.affine[:3, self.image.plane_axes].T))
-        return pixel_mm2 * np.array([np.count_nonzero(plane) for plane in slices])
+        return pixel_mm2 * slice_areas(self.image.axial(self.mask))
 
     @cached_property
     def extent_mm(self) -> dict[str, float | None]:

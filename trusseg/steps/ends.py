@@ -121,7 +121,7 @@ def _median_and_spread(values_mm: np.ndarray, chances: np.ndarray, step_mm: floa
     median = float(np.quantile(values_mm.ravel(), 0.5, weights=chances.ravel(), method="inverted_cdf"))
     if step_mm < 1:
         median += (0.5 - chances[values_mm < median].sum()) / chances[values_mm == median].sum() - 0.5
-    return float(median), float(np.sqrt((chances * (values_mm - median) ** 2).sum()))
+    return median, float(np.sqrt((chances * (values_mm - median) ** 2).sum()))
 
 
 def find_ends(zones: np.ndarray, areas_mm2: np.ndarray, z_mm: np.ndarray, step_mm: float, trust: float = 3) -> Ends:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trusseg.geometry.contours import soft_fill
-from trusseg.geometry.overlap import gland_regions
+from trusseg.geometry.overlap import gland_regions, slice_areas
 from trusseg.shape_model.active_shape import ActiveShapeModel, fit_active_shape
 from trusseg.shape_model.gland_refinement import refine_gland
 from trusseg.shape_model.outline_fit import fit_outline
@@ -26,7 +26,7 @@ def fit_slices(
     Slices that are not `ordered` along the gland all take the mid-gland model.
     """
     initial, fitted = probability > 0.5, probability.copy(order="K")
-    areas = initial.sum(axis=(0, 1))
+    areas = slice_areas(initial)
     regions = gland_regions(areas > 0) if ordered else ["mid"] * len(areas)
     changed = chosen & (areas >= _SMALLEST_FIT_PIXELS)
     for z in np.flatnonzero(changed):
@@ -111,7 +111,7 @@ def follow_corrections(
 def close_slices(probability: np.ndarray, model: ActiveShapeModel) -> np.ndarray:
     """Replace each slice that has an outline by the active shape model's fit to it (Yang et al. 2017)."""
     closed = probability.copy(order="K")
-    areas = (probability > 0.5).sum(axis=(0, 1))
+    areas = slice_areas(probability > 0.5)
     for z in np.flatnonzero(areas >= _SMALLEST_FIT_PIXELS):
         closed[..., z] = soft_fill(fit_active_shape(model, probability[..., z]), probability.shape[:2])
     return closed
